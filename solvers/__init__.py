@@ -1,0 +1,1 @@
+"""The engine, controller, standalone server and commands of acme-solver."""

@@ -1,0 +1,1 @@
+"""The signed ACME calls that a solver needs: read, accept and deactivate."""

@@ -1,0 +1,1 @@
+"""HTTP-01: the wanted objects, the plan to reach them, the self-check and the responder."""

@@ -1,0 +1,1 @@
+"""Kubernetes access: API calls, a watch cache and a work queue."""

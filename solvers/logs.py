@@ -1,0 +1,35 @@
+"""One log format for our own lines and those of libraries: text for people, or JSON."""
+
+import logging
+import sys
+
+import structlog
+
+# These log request bodies and signatures at debug level.
+_SECRET_BEARING_LOGGERS = ("boto3", "botocore", "google", "kubernetes_asyncio", "urllib3")
+
+
+def configure(log_format: str = "text", level: str = "info") -> None:
+    stamp: list[structlog.typing.Processor] = [
+        structlog.processors.add_log_level,
+        structlog.processors.TimeStamper(fmt="iso", utc=True, key="time"),
+        structlog.processors.format_exc_info,
+    ]
+    render: structlog.typing.Processor = (
+        structlog.processors.JSONRenderer()
+        if log_format == "json"
+        else structlog.processors.LogfmtRenderer(key_order=["time", "level", "event"])
+    )
+    threshold = logging.getLevelNamesMapping()[level.upper()]
+    structlog.configure(
+        processors=[*stamp, render],
+        wrapper_class=structlog.make_filtering_bound_logger(threshold),
+        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+    )
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(
+        structlog.stdlib.ProcessorFormatter(processor=render, foreign_pre_chain=stamp)
+    )
+    logging.basicConfig(handlers=[handler], level=max(threshold, logging.WARNING), force=True)
+    for name in _SECRET_BEARING_LOGGERS:
+        logging.getLogger(name).setLevel(logging.ERROR)

@@ -1,0 +1,39 @@
+"""Turning other people's text into values, and into text that is safe to show."""
+
+import math
+import re
+from datetime import UTC, datetime
+
+_UNIT_SECONDS = {
+    "ns": 1e-9,
+    "us": 1e-6,
+    "µs": 1e-6,
+    "μs": 1e-6,
+    "ms": 1e-3,
+    "s": 1,
+    "m": 60,
+    "h": 3600,
+}
+_TERM = r"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h)"
+_MAX_DURATION_LENGTH = 64
+
+
+def parse_duration(text: str) -> float:
+    """Seconds from a Go duration such as `1m30s`. A negative one is refused."""
+    terms = text.strip().removeprefix("+")
+    if terms == "0":
+        return 0.0
+    if len(terms) > _MAX_DURATION_LENGTH or not re.fullmatch(f"(?:{_TERM})+", terms):
+        raise ValueError(f"{printable(text, 40)!r} is not a duration such as 30s or 1m30s")
+    return math.fsum(float(n) * _UNIT_SECONDS[unit] for n, unit in re.findall(_TERM, terms))
+
+
+def timestamp(seconds: float) -> str:
+    """RFC 3339 in UTC, to the second."""
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def printable(text: str, limit: int = 400) -> str:
+    """One line of at most `limit` characters that cannot steer a terminal or forge a log line."""
+    line = " ".join("".join(c if c.isprintable() else " " for c in text[: limit * 4]).split())
+    return line if len(line) <= limit else line[: limit - 3] + "..."
