@@ -1,0 +1,52 @@
+"""Listening sockets. This imports no HTTP library, so a port can be open before one is loaded."""
+
+import errno
+import socket
+
+BACKLOG = 512
+
+_REMEDIES = {
+    errno.EADDRINUSE: " Stop what listens there, or choose another address.",
+    errno.EACCES: " Ports under 1024 need root or CAP_NET_BIND_SERVICE.",
+    errno.EADDRNOTAVAIL: " Choose an address that this machine has.",
+}
+
+
+class ListenError(Exception):
+    """A port cannot be bound. The message names the address."""
+
+
+def host_and_port(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def listen(host: str, port: int) -> list[socket.socket]:
+    """Bind every address of `host`. An empty host is all addresses, IPv4 and IPv6."""
+    sockets: list[socket.socket] = []
+    try:
+        if host in ("", "::") and socket.has_dualstack_ipv6():
+            return [
+                socket.create_server(
+                    ("", port), family=socket.AF_INET6, backlog=BACKLOG, dualstack_ipv6=True
+                )
+            ]
+        found = socket.getaddrinfo(host or "0.0.0.0", port, type=socket.SOCK_STREAM)
+        for family, _, _, _, address in dict.fromkeys(found):
+            try:
+                sockets.append(socket.create_server(address, family=family, backlog=BACKLOG))
+            except OSError as error:
+                # `localhost` names ::1 even where IPv6 is turned off.
+                if error.errno not in (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT):
+                    raise
+                absent = error
+        if not sockets:
+            raise absent
+    except (OSError, UnicodeError) as error:
+        for bound in sockets:
+            bound.close()
+        cause = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
+        remedy = _REMEDIES.get(getattr(error, "errno", 0), "")
+        raise ListenError(
+            f"Cannot listen on {host_and_port(host or '*', port)}: {cause}.{remedy}"
+        ) from None
+    return sockets
