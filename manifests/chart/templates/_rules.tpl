@@ -1,0 +1,91 @@
+{{/* Needed in every namespace that has challenges. */}}
+{{- define "acme-solver.rules.work" -}}
+{{- if has "cert-manager" .Values.sources }}
+- apiGroups: [acme.cert-manager.io]
+  resources: [challenges]
+  verbs: [get, list, watch, patch]
+- apiGroups: [acme.cert-manager.io]
+  resources: [challenges/status]
+  verbs: [patch]
+- apiGroups: [acme.cert-manager.io]
+  resources: [orders]
+  verbs: [get]
+- apiGroups: [cert-manager.io]
+  resources: [issuers]
+  verbs: [get, list, watch]
+{{- if .Values.check.enabled }}
+# The check finds out which namespaces use a ClusterIssuer.
+- apiGroups: [cert-manager.io]
+  resources: [certificates]
+  verbs: [list]
+{{- end }}
+{{- end }}
+{{- if has "native" .Values.sources }}
+- apiGroups: [acme-solver.io]
+  resources: [solverchallenges]
+  verbs: [get, list, watch]
+- apiGroups: [acme-solver.io]
+  resources: [solverchallenges/status]
+  verbs: [patch]
+{{- end }}
+{{ include "acme-solver.rules.secrets" . }}
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create]
+- apiGroups: [""]
+  resources: [pods, services]
+  verbs: [get, list, watch, create, delete, patch]
+- apiGroups: [networking.k8s.io]
+  resources: [ingresses]
+  verbs: [get, list, watch, create, delete, patch]
+- apiGroups: [gateway.networking.k8s.io]
+  resources: [httproutes]
+  verbs: [get, list, watch, create, delete, patch]
+# OpenShift asks this of whoever creates an Ingress with a host.
+- apiGroups: [route.openshift.io]
+  resources: [routes/custom-host]
+  verbs: [create]
+{{- end }}
+
+{{- define "acme-solver.rules.secrets" -}}
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: [get]
+{{- end }}
+
+{{/* Resources that have no namespace. */}}
+{{- define "acme-solver.rules.cluster" -}}
+- apiGroups: [networking.k8s.io]
+  resources: [ingressclasses]
+  verbs: [list]
+{{- if has "cert-manager" .Values.sources }}
+- apiGroups: [cert-manager.io]
+  resources: [clusterissuers]
+  verbs: [get, list, watch]
+{{- end }}
+{{- with .Values.webhookGroups }}
+- apiGroups: {{ toJson . }}
+  resources: ["*"]
+  verbs: [create]
+{{- end }}
+{{- end }}
+
+{{/* The leader Lease, the journal, and reports of records left behind. */}}
+{{- define "acme-solver.rules.own" -}}
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [get, list, watch, create, update, delete]
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create]
+{{- end }}
+
+{{/* The check reads cert-manager's flags and configuration file. */}}
+{{- define "acme-solver.rules.check" -}}
+- apiGroups: [apps]
+  resources: [deployments]
+  verbs: [list]
+- apiGroups: [""]
+  resources: [configmaps]
+  verbs: [get]
+{{- end }}

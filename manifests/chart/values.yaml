@@ -1,0 +1,118 @@
+image:
+  # No image is published: build one with `make image` and name it here. The default works only
+  # for an image that was loaded onto the nodes. Solver pods run the same image.
+  repository: localhost/acme-solver
+  # Empty means the chart's appVersion.
+  tag: ""
+  # sha256:..., used in place of the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+
+# For example [{name: registry}]. Solver pods name the same Secrets, which must then exist in each
+# namespace that has challenges.
+imagePullSecrets: []
+
+# One replica works; the others stand by.
+replicaCount: 1
+
+# What to solve: cert-manager's Challenges, SolverChallenges (native), or both.
+sources: [cert-manager, native]
+
+# Empty means every namespace. With a list, rights are granted in those namespaces only.
+watchNamespaces: []
+
+# Where the Secrets of ClusterIssuers are: cert-manager's own namespace, unless you changed it.
+clusterResourceNamespace: cert-manager
+
+# The groupName of each cert-manager webhook solver that an Issuer uses.
+webhookGroups: []
+
+# Admit nothing and hand all work back, before a rollback or an uninstall.
+drain: false
+
+# Defaults for every solver pod, in the shape of an Issuer's podTemplate.
+solverPodTemplate: {}
+
+log:
+  level: info
+  format: text
+
+# More flags for `acme-solver controller`, such as --dns01-recursive-nameservers=192.0.2.53:53.
+extraArgs: []
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
+
+serviceAccount:
+  # Cloud workload identity goes here, such as eks.amazonaws.com/role-arn.
+  annotations: {}
+
+# The API server is always reached directly.
+proxy:
+  http: ""
+  https: ""
+  noProxy: ""
+
+# A ConfigMap in the release's namespace with every root to trust, public ones included.
+caBundle:
+  configMap: ""
+  key: ca.crt
+
+# Run `acme-solver check` as a Job, with the controller's identity, at each install and upgrade.
+check:
+  enabled: false
+
+metrics:
+  # Also serves the health probes.
+  port: 9402
+
+# These two need the Prometheus Operator.
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+
+# A ConfigMap for Grafana's dashboard sidecar.
+dashboard:
+  enabled: false
+  labels:
+    grafana_dashboard: "1"
+
+podDisruptionBudget:
+  enabled: false
+  maxUnavailable: 1
+
+networkPolicy:
+  enabled: false
+  # Peers that may read the metrics port. Empty means any.
+  metricsFrom: []
+  # Checks follow the names being validated, so the default allows every destination.
+  egress: [{}]
+
+resources:
+  requests:
+    cpu: 50m
+    memory: 160Mi
+  limits:
+    memory: 512Mi
+
+# The image's user is numeric and not root, so no runAsUser is needed and OpenShift can pick its own.
+podSecurityContext:
+  runAsNonRoot: true
+  seccompProfile:
+    type: RuntimeDefault
+
+podLabels: {}
+podAnnotations: {}
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations: []
+# Empty means: prefer a different node for each replica.
+affinity: {}
+priorityClassName: ""
+dnsPolicy: ""
+dnsConfig: {}
+hostAliases: []
