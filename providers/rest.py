@@ -1,0 +1,214 @@
+"""What the built-in providers of JSON-over-HTTP services share. It is not part of the plugin API.
+
+Answers are bounded in size and time, redirects are never followed (they would carry credentials
+to another host), and no error quotes a URL, a header or a body that the caller did not pick.
+"""
+
+import asyncio
+import math
+import random
+import urllib.request
+from collections.abc import AsyncIterator, Iterable, Mapping
+from dataclasses import dataclass
+from typing import TypeVar
+
+import aiohttp
+import msgspec
+from yarl import URL
+
+from providers.api import ConfigT, Context, Provider, Secret, TxtRecord
+from providers.errors import (
+    ConfigError,
+    CredentialsRefused,
+    ProviderError,
+    RecordRejected,
+    Throttled,
+)
+
+MAX_BODY_BYTES = 4 * 1024 * 1024
+MAX_PAGES = 50
+MAX_RETRY_AFTER_SECONDS = 3600
+TIMEOUT_SECONDS = 20
+_ATTEMPTS = 8
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    service: str
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
+
+    @property
+    def ok(self) -> bool:
+        return 200 <= self.status < 300
+
+    def parse(self, shape: type[T]) -> T:
+        try:
+            return msgspec.json.decode(self.body, type=shape)
+        except (ValueError, msgspec.DecodeError, RecursionError):
+            raise ProviderError(
+                f"{self.service} answered HTTP {self.status} with a body that is not its API's. "
+                "Check for a proxy in the way."
+            ) from None
+
+    def parse_or(self, default: T) -> T:
+        """For error bodies, which a gateway may have replaced with a page of its own."""
+        try:
+            return self.parse(type(default))
+        except ProviderError:
+            return default
+
+    def error(
+        self, detail: str = "", *, grant: str = "", retry_after: float | None = None
+    ) -> ProviderError:
+        """The error that this status calls for. `grant` is the remedy for refused credentials."""
+        detail = "".join(c if c.isprintable() else " " for c in detail[:300]).strip(" .")
+        text = f"{self.service} answered HTTP {self.status}{': ' if detail else ''}{detail}."
+        if self.status == 429:
+            return Throttled(text, _bounded(self.headers.get("Retry-After", retry_after)))
+        if self.status in (401, 403):
+            return CredentialsRefused(f"{text} {grant}".rstrip())
+        if self.status in (400, 409, 422):
+            return RecordRejected(text)
+        return ProviderError(text)
+
+
+class Client:
+    """Connections to one service, opened on first use."""
+
+    def __init__(self, service: str) -> None:
+        self.service = service
+        self._session: aiohttp.ClientSession | None = None
+
+    async def request(
+        self,
+        method: str,
+        url: str | URL,
+        *,
+        headers: Mapping[str, str] | None = None,
+        query: Mapping[str, str | int] | None = None,
+        json: object = None,
+        form: Mapping[str, str] | None = None,
+        use_proxy: bool = True,
+    ) -> Reply:
+        """Any status is a `Reply`; a failure to get one is a `ProviderError`."""
+        if self._session is None:
+            # Not `trust_env`: besides the proxy variables it would lend out ~/.netrc.
+            self._session = aiohttp.ClientSession(
+                headers={"User-Agent": "acme-solver", "Accept": "application/json"},
+                cookie_jar=aiohttp.DummyCookieJar(),
+            )
+        target = URL(url)
+        sent = dict(headers or {})
+        if json is not None:
+            sent["Content-Type"] = "application/json"
+        try:
+            async with self._session.request(
+                method,
+                target,
+                params=query,
+                headers=sent,
+                data=form if json is None else msgspec.json.encode(json),
+                allow_redirects=False,
+                proxy=_proxy_for(target) if use_proxy else None,
+                timeout=aiohttp.ClientTimeout(total=TIMEOUT_SECONDS),
+            ) as response:
+                body = await self._read(response)
+                return Reply(self.service, response.status, response.headers, body)
+        except TimeoutError:
+            cause = f"no answer in {TIMEOUT_SECONDS} s"
+        except aiohttp.ClientError as error:
+            # The text of these errors can hold a proxy's password or the peer's bytes.
+            cause = type(error).__name__
+        raise ProviderError(
+            f"Cannot reach {self.service} at {target.host} ({cause}). "
+            "Check egress rules, DNS and the proxy variables."
+        )
+
+    async def _read(self, response: aiohttp.ClientResponse) -> bytes:
+        body = bytearray()
+        async for chunk in response.content.iter_chunked(64 * 1024):
+            body += chunk
+            if len(body) > MAX_BODY_BYTES:
+                raise ProviderError(
+                    f"{self.service} sent an answer of more than {MAX_BODY_BYTES >> 20} MiB."
+                )
+        return bytes(body)
+
+    async def close(self) -> None:
+        session, self._session = self._session, None
+        if session is not None:
+            await session.close()
+
+
+class RestProvider(Provider[ConfigT]):
+    service: str
+    """The service's name in messages."""
+
+    def __init__(self, config: ConfigT, context: Context) -> None:
+        super().__init__(config, context)
+        self.client = Client(self.service)
+
+    def endpoint(self, name: str, public: str) -> str:
+        return self.context.endpoints.get(name, public).rstrip("/")
+
+    async def attempts(self, what: str) -> AsyncIterator[None]:
+        """Turns at a read-modify-write. Leave the loop on success; running out is an error."""
+        for attempt in range(_ATTEMPTS):
+            # Rivals that retry in step would collide again.
+            await asyncio.sleep(random.uniform(0, 0.02 * (2**attempt - 1)))
+            yield
+        raise ProviderError(f"Another writer keeps changing {what} at {self.service}.")
+
+    async def close(self) -> None:
+        await self.client.close()
+
+
+def header_value(field: str, value: Secret | str) -> str:
+    """A setting as it can be sent in a header. Secrets often end in a stray newline."""
+    text = (value.reveal() if isinstance(value, Secret) else value).strip()
+    if not text:
+        raise ConfigError(f"{field} is empty.")
+    if not (text.isascii() and text.isprintable()):
+        raise ConfigError(f"{field} holds a line break or a character that is not printable ASCII.")
+    return text
+
+
+def by_name(records: Iterable[TxtRecord]) -> dict[str, list[TxtRecord]]:
+    """The records under each name, each value once."""
+    groups: dict[str, list[TxtRecord]] = {}
+    for record in {(r.name, r.value): r for r in records}.values():
+        groups.setdefault(record.name, []).append(record)
+    return groups
+
+
+def relative_name(name: str, zone: str) -> str:
+    if name == zone:
+        return "@"
+    if not name.endswith(f".{zone}"):
+        raise RecordRejected(f"{name} is not in the zone {zone}.")
+    return name.removesuffix(f".{zone}")
+
+
+def quoted(value: str) -> str:
+    """A value as a zone file spells it."""
+    return '"' + value.replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+
+def _bounded(seconds: str | float | None) -> float | None:
+    try:
+        wait = math.nan if seconds is None else float(seconds)
+    except ValueError:
+        return None
+    return min(wait, MAX_RETRY_AFTER_SECONDS) if wait > 0 else None
+
+
+def _proxy_for(url: URL) -> str | None:
+    proxy = urllib.request.getproxies().get(url.scheme)
+    if not proxy or url.host in _LOOPBACK or urllib.request.proxy_bypass(f"{url.host}:{url.port}"):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
