@@ -1,11 +1,12 @@
 """The plugin API for DNS providers. Everything that a plugin may rely on is listed here."""
 
-from providers.api import Capabilities, Config, Context, Provider, Secret, TxtRecord
+from providers.api import Capabilities, Config, Context, Provider, Secret, SecretOrPlain, TxtRecord
 from providers.errors import (
     AmbientCredentialsDenied,
     ConfigError,
     CredentialsRefused,
     ProviderError,
+    ProviderTimeout,
     RecordRejected,
     Throttled,
     ZoneNotFound,
@@ -20,8 +21,10 @@ __all__ = [
     "CredentialsRefused",
     "Provider",
     "ProviderError",
+    "ProviderTimeout",
     "RecordRejected",
     "Secret",
+    "SecretOrPlain",
     "Throttled",
     "TxtRecord",
     "ZoneNotFound",

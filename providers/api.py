@@ -33,8 +33,17 @@ class Secret:
         return hash(self._value)
 
 
+class SecretOrPlain(Secret):
+    """A value such as a key's ID, which users may write inline or keep with the secrets."""
+
+    __slots__ = ()
+
+
 class Config(msgspec.Struct, rename="camel", forbid_unknown_fields=True, frozen=True):
-    """Base of a provider's settings. Users write the fields in camelCase."""
+    """Base of a provider's settings. Users write the fields in camelCase.
+
+    To check one field against another, raise `ConfigError` from `__post_init__`.
+    """
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +82,7 @@ class Context:
 
     allow_ambient_credentials: bool = False
     service_account_token: Callable[[str, Sequence[str]], str] | None = None
-    """Blocking: a token for a ServiceAccount of the issuer's namespace, given name and audiences."""
+    """Blocking: a token for a ServiceAccount of the issuer's namespace, by name and audiences."""
     endpoints: Mapping[str, str] = field(default_factory=dict)
     """Base URLs that replace a service's public one, by service name."""
 
@@ -112,7 +121,8 @@ class Provider(ABC, Generic[ConfigT]):
     def delegation(self, record: TxtRecord) -> str | None:
         """The name that `record` must be a CNAME to, for a service that serves only its own names.
 
-        It does no I/O. Records with the same answer share `values_per_name` slots.
+        `record.name` is where the name's CNAMEs end now. It does no I/O. Records with the same
+        answer share `values_per_name` slots.
         """
         return None
 

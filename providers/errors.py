@@ -24,6 +24,12 @@ class ProviderUnavailable(ProviderError):
     reason = "ProviderUnavailable"
 
 
+class ProviderTimeout(ProviderError):
+    """No answer came in time. The change may still be applied later."""
+
+    reason = "ProviderTimeout"
+
+
 class CredentialsRefused(ProviderError):
     """The service rejected the credentials, or they lack a permission."""
 
