@@ -1,0 +1,135 @@
+"""What the chart renders. tests/integration/test_manifests.py applies it to an API server."""
+
+import json
+import os
+import tomllib
+
+import pytest
+import yaml
+
+from tests.charts import CHART, EVERYTHING_ON, MANIFESTS, ROOT, Refused, kustomize, only, render
+
+
+def pod_of(objects, kind="Deployment"):
+    return only(objects, kind)["spec"]["template"]
+
+
+def images_of(objects):
+    pod = pod_of(objects)
+    solver_image = pod["metadata"]["annotations"]["acme-solver.io/solver-image"]
+    return {pod["spec"]["containers"][0]["image"], solver_image}
+
+
+def identities(objects):
+    return [(o["kind"], o["metadata"].get("namespace"), o["metadata"]["name"]) for o in objects]
+
+
+@pytest.fixture(scope="module")
+def everything():
+    return render(**EVERYTHING_ON)
+
+
+def test_the_kustomize_base_is_the_chart_with_its_defaults():
+    base = list(yaml.safe_load_all((MANIFESTS / "base/controller.yaml").read_text()))
+    assert base == render(), "run `make manifests`"
+
+
+def test_an_overlay_moves_the_install_and_changes_both_images(tmp_path):
+    overlay = {
+        "resources": [os.path.relpath(MANIFESTS, tmp_path)],
+        "namespace": "elsewhere",
+        "images": [{"name": "localhost/acme-solver", "newName": "example.test/s", "newTag": "9"}],
+    }
+    (tmp_path / "kustomization.yaml").write_text(yaml.safe_dump(overlay))
+
+    objects = kustomize(tmp_path)
+
+    assert images_of(objects) == {"example.test/s:9"}
+    assert only(objects, "Namespace")["metadata"]["name"] == "elsewhere"
+    assert {s["namespace"] for o in objects for s in o.get("subjects", [])} == {"elsewhere"}
+
+
+def test_the_default_image_is_this_release_and_names_no_registry():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert images_of(render()) == {f"localhost/acme-solver:{version}"}
+
+
+def test_a_digest_wins_over_a_tag():
+    digest = "sha256:" + "a" * 64
+    image = {"repository": "example.test/s", "tag": "1", "digest": digest}
+    assert images_of(render(image=image)) == {f"example.test/s@{digest}"}
+
+
+def test_two_installs_share_no_object(everything):
+    both = identities(everything + render("other", **EVERYTHING_ON))
+    assert len(both) == len(set(both))
+
+
+def test_solver_pods_get_the_pull_secrets_beside_their_own_defaults(everything):
+    flags = dict(
+        arg.partition("=")[::2] for arg in pod_of(everything)["spec"]["containers"][0]["args"]
+    )
+    assert json.loads(flags["--solver-pod-template"])["spec"] == {
+        "imagePullSecrets": [{"name": "registry"}],
+        "tolerations": [{"key": "edge", "operator": "Exists"}],
+    }
+
+
+def test_the_api_server_is_reached_without_the_proxy(everything):
+    env = {v["name"]: v.get("value") for v in pod_of(everything)["spec"]["containers"][0]["env"]}
+    assert env["HTTPS_PROXY"] == "http://proxy.example.test:3128"
+    assert env["NO_PROXY"] == "$(KUBERNETES_SERVICE_HOST),.svc,10.0.0.0/8"
+
+
+def test_the_check_runs_as_the_controller_would_but_is_not_taken_for_it(everything):
+    controller, check = pod_of(everything), pod_of(everything, "Job")
+    ours, its = controller["spec"]["containers"][0], check["spec"]["containers"][0]
+
+    assert its["args"] == ["check", *ours["args"][1:]]
+    assert its["env"] == ours["env"]
+    assert check["spec"]["serviceAccountName"] == controller["spec"]["serviceAccountName"]
+    assert check["metadata"]["labels"]["azure.workload.identity/use"] == "true"
+    selector = only(everything, "Service")["spec"]["selector"].items()
+    assert selector <= controller["metadata"]["labels"].items()
+    assert not selector <= check["metadata"]["labels"].items()
+
+
+def test_the_monitoring_objects_carry_the_shipped_files(everything):
+    rules = yaml.safe_load((CHART / "files/alerts.yaml").read_text())
+    dashboard = (CHART / "files/dashboard.json").read_text()
+    selector = only(everything, "ServiceMonitor")["spec"]["selector"]["matchLabels"]
+
+    assert only(everything, "PrometheusRule")["spec"] == rules
+    assert only(everything, "ConfigMap")["data"] == {"acme-solver.json": dashboard}
+    assert selector.items() <= only(everything, "Service")["metadata"]["labels"].items()
+
+
+def test_a_native_install_has_no_right_to_anything_of_cert_managers():
+    objects = render(sources=["native"], watchNamespaces=["shop"], check={"enabled": True})
+    groups = {g for o in objects for rule in o.get("rules", []) for g in rule["apiGroups"]}
+
+    assert not [group for group in groups if group.endswith("cert-manager.io")]
+    assert {namespace for _, namespace, _ in identities(objects)} == {None, "acme-solver", "shop"}
+
+
+@pytest.mark.parametrize(
+    ("values", "named"),
+    [
+        ({"replicas": 2}, "replicas"),
+        ({"image": {"repository": "example.test/s:1.0"}}, "repository"),
+        ({"sources": []}, "sources"),
+        ({"watchNamespaces": "a,b"}, "watchNamespaces"),
+        ({"webhookGroups": ["*"]}, "webhookGroups"),
+        ({"webhookGroups": ["rbac.authorization.k8s.io"]}, "webhookGroups"),
+        ({"solverPodTemplate": {"tolerations": []}}, "tolerations"),
+    ],
+)
+def test_a_wrong_value_is_refused_by_name(values, named):
+    with pytest.raises(Refused, match=named):
+        render(**values)
+
+
+def test_every_value_is_documented():
+    manual = (ROOT / "docs/installing.md").read_text()
+    values = yaml.safe_load((CHART / "values.yaml").read_text())
+    assert [name for name in values if f"`{name}`" not in manual] == []
