@@ -1,0 +1,233 @@
+"""All calls to one provider account: gathered into batches, one at a time per zone, and paced."""
+
+import asyncio
+import math
+from collections import deque
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Literal, TypeVar
+
+from prometheus_client import Counter
+
+from providers import TxtRecord
+from providers.errors import ProviderError, ProviderTimeout, RecordRejected, Throttled
+from providers.runtime import Client
+from solvers.clock import Clock
+from solvers.dns01.failures import blocked_by, delay_after, jitter
+from solvers.reasons import Blocked, Reason
+
+Action = Literal["add", "remove"]
+ResultT = TypeVar("ResultT")
+
+_QUIET = 0.02
+_PACED_QUIET_PER_RECORD = 0.1
+_MAX_PACED_QUIET = 2.5
+_WINDOW_IN_QUIETS = 4
+_BURST_ENDS_AFTER = 15.0
+_THROTTLED_TRIES = 4
+_MAX_PAUSE_IN_PLACE = 10.0
+
+
+@dataclass(slots=True)
+class Change:
+    """A batch that the provider took, and may still be spreading over its servers."""
+
+    zone: str
+    id: str
+    in_sync: bool = False
+    polls: int = 0
+    next_poll: float = 0.0
+    failure: Blocked | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """What became of a batch. Its records share one jitter, so that they return as one batch."""
+
+    change: Change | None = None
+    error: ProviderError | None = None
+    size: int = 1
+    jitter: float = 1.0
+
+
+@dataclass(slots=True)
+class _Job:
+    record: TxtRecord
+    wanted: Callable[[], bool]
+    done: asyncio.Future[Outcome]
+    queued_at: float
+
+
+@dataclass(slots=True)
+class _Zone:
+    queues: dict[tuple[Action, int], deque[_Job]] = field(default_factory=dict)
+    worker: asyncio.Task[None] | None = None
+
+
+class Account:
+    def __init__(
+        self,
+        name: str,
+        client: Client,
+        clock: Clock,
+        calls: Counter,
+        may_write: Callable[[], bool],
+    ) -> None:
+        self.name = name
+        self.client = client
+        self.capabilities = client.capabilities
+        self._clock = clock
+        self._calls = calls
+        self._may_write = may_write
+        self._zones: dict[str, _Zone] = {}
+        self._turn = asyncio.Lock()
+        self._next_call = 0.0
+        self._throttled: Throttled | None = None
+        self._throttles = 0
+        self._burst_size = 0
+        self._last_queued = -math.inf
+
+    def submit(
+        self,
+        action: Action,
+        zone: str,
+        record: TxtRecord,
+        wanted: Callable[[], bool],
+        batch_limit: int | None = None,
+    ) -> asyncio.Future[Outcome]:
+        """Queue a write. It is dropped, as a success, unless still `wanted` when its turn comes."""
+        now = self._clock.monotonic()
+        in_burst = now - self._last_queued < _BURST_ENDS_AFTER
+        self._burst_size = self._burst_size + 1 if in_burst else 1
+        self._last_queued = now
+        job = _Job(record, wanted, asyncio.get_running_loop().create_future(), now)
+        size = max(
+            1, min(batch_limit or self.capabilities.batch_size, self.capabilities.batch_size)
+        )
+        pending = self._zones.setdefault(zone, _Zone())
+        pending.queues.setdefault((action, size), deque()).append(job)
+        if pending.worker is None:
+            pending.worker = asyncio.create_task(self._work_off(zone, pending))
+        return job.done
+
+    async def require_in_sync(self, change: Change) -> None:
+        """However many records wait for a change, it is polled on one schedule."""
+        if not change.in_sync and self._clock.monotonic() >= change.next_poll:
+            change.polls += 1
+            change.next_poll = math.inf
+            try:
+                change.in_sync = await self._call(
+                    "in_sync", lambda: self.client.in_sync(change.zone, change.id)
+                )
+                change.failure = None
+            except ProviderError as error:
+                change.failure = blocked_by(error)
+            finally:
+                cap = 60.0 if change.failure or change.polls > 60 else 4.0
+                change.next_poll = self._clock.monotonic() + delay_after(change.polls, 0.5, cap)
+        if not change.in_sync:
+            wait = (
+                0.25 if change.next_poll == math.inf else change.next_poll - self._clock.monotonic()
+            )
+            why = change.failure or Blocked(
+                Reason.SETTLING, f"Waiting for {self.name} to report the change on all its servers."
+            )
+            raise Blocked(why.reason, why.message, wait)
+
+    async def close(self) -> None:
+        workers = [zone.worker for zone in self._zones.values() if zone.worker]
+        for worker in workers:
+            worker.cancel()
+        await asyncio.gather(*workers, return_exceptions=True)
+        await self.client.close()
+
+    async def _work_off(self, zone: str, pending: _Zone) -> None:
+        batch: list[_Job] = []
+        try:
+            while pending.queues:
+                due, (action, size) = min(
+                    (self._due(jobs, key[1]), key) for key, jobs in pending.queues.items()
+                )
+                if (wait := due - self._clock.monotonic()) > 0:
+                    await self._clock.sleep(min(wait, 0.1))
+                    continue
+                jobs = pending.queues[action, size]
+                batch = [jobs.popleft() for _ in range(min(size, len(jobs)))]
+                if not jobs:
+                    del pending.queues[action, size]
+                await self._write(action, zone, batch)
+        finally:
+            del self._zones[zone]
+            abandoned = [*batch, *(job for jobs in pending.queues.values() for job in jobs)]
+            _finish(abandoned, Outcome(error=ProviderTimeout("The provider's call was abandoned.")))
+
+    def _due(self, jobs: deque[_Job], size: int) -> float:
+        """Records arrive one by one. The larger the burst, the longer a paced account gathers."""
+        if len(jobs) >= size:
+            return jobs[0].queued_at
+        quiet = _QUIET
+        if self.capabilities.calls_per_second:
+            quiet = min(self._burst_size * _PACED_QUIET_PER_RECORD, _MAX_PACED_QUIET)
+        return min(jobs[-1].queued_at + quiet, jobs[0].queued_at + quiet * _WINDOW_IN_QUIETS)
+
+    async def _write(self, action: Action, zone: str, jobs: list[_Job]) -> None:
+        async def send() -> str | None:
+            records = [job.record for job in jobs if job.wanted()]
+            # Providers refuse a batch that holds one value twice.
+            records = list({(record.name, record.value): record for record in records}.values())
+            if records and action == "add":
+                return await self.client.add(zone, records)
+            if records:
+                await self.client.remove(zone, records)
+            return None
+
+        if not any(job.wanted() for job in jobs):
+            _finish(jobs, Outcome())
+            return
+        try:
+            change_id = await self._call(action, send)
+        except ProviderError as error:
+            if isinstance(error, RecordRejected) and len(jobs) > 1:
+                await self._write(action, zone, jobs[: len(jobs) // 2])
+                await self._write(action, zone, jobs[len(jobs) // 2 :])
+            else:
+                _finish(jobs, Outcome(None, error.with_traceback(None), len(jobs), jitter()))
+        else:
+            _finish(jobs, Outcome(Change(zone, change_id) if change_id else None))
+
+    async def _call(self, call: str, send: Callable[[], Awaitable[ResultT]]) -> ResultT:
+        while True:
+            await self._wait_for_turn()
+            if not self._may_write():
+                raise ProviderError("This replica no longer leads, so it calls no provider.")
+            try:
+                result = await send()
+            except Throttled as error:
+                self._calls.labels(self.name, call, "throttled").inc()
+                self._throttled, self._throttles = error, self._throttles + 1
+                pause = max(error.retry_after or 0, delay_after(self._throttles, 0.5)) * jitter()
+                self._next_call = max(self._next_call, self._clock.monotonic() + pause)
+                if self._throttles >= _THROTTLED_TRIES:
+                    raise
+            except ProviderError:
+                self._calls.labels(self.name, call, "error").inc()
+                raise
+            else:
+                self._calls.labels(self.name, call, "ok").inc()
+                self._throttled, self._throttles = None, 0
+                return result
+
+    async def _wait_for_turn(self) -> None:
+        async with self._turn:
+            while (wait := self._next_call - self._clock.monotonic()) > 0:
+                if self._throttled and wait > _MAX_PAUSE_IN_PLACE:
+                    raise Throttled(str(self._throttled), wait)
+                await self._clock.sleep(wait)
+            if rate := self.capabilities.calls_per_second:
+                self._next_call = self._clock.monotonic() + 1 / rate
+
+
+def _finish(jobs: list[_Job], outcome: Outcome) -> None:
+    for job in jobs:
+        if not job.done.done():
+            job.done.set_result(outcome)

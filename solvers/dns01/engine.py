@@ -1,0 +1,83 @@
+"""The one object that a process needs for DNS-01."""
+
+import math
+from collections.abc import Callable
+from functools import lru_cache
+
+import dns.resolver
+from prometheus_client import CollectorRegistry, Counter
+
+from providers.runtime import Client
+from solvers.clock import Clock
+from solvers.dns01.account import Account
+from solvers.dns01.ledger import Ledger, Visit
+from solvers.dns01.names import canonical
+from solvers.dns01.placement import Entry
+from solvers.dns01.publication import Publication
+from solvers.dns01.settings import Server, Settings
+from solvers.dns01.transport import Transport
+from solvers.dns01.view import View
+
+_VIEWS_KEPT = 256
+
+
+class Engine:
+    """`may_write` is asked right before each provider call."""
+
+    def __init__(
+        self,
+        clock: Clock,
+        registry: CollectorRegistry,
+        may_write: Callable[[], bool] = lambda: True,
+        authoritative_port: int = 53,
+    ) -> None:
+        self._clock = clock
+        self._may_write = may_write
+        self._authoritative_port = authoritative_port
+        self._transport = Transport(clock)
+        self._ledger = Ledger(clock)
+        self._view_through = lru_cache(_VIEWS_KEPT)(self._new_view)
+        self._calls = Counter(
+            "acme_solver_provider_calls",
+            "Calls to DNS providers.",
+            ["provider", "call", "outcome"],
+            registry=registry,
+        )
+
+    def account(self, name: str, client: Client) -> Account:
+        """Make one for each set of credentials. Closing it closes the client."""
+        return Account(name, client, self._clock, self._calls, self._may_write)
+
+    def open(self, name: str, value: str, settings: Settings) -> Publication:
+        """`name` is the one that the CA asks for. Raises ValueError if it is not a DNS name."""
+        return Publication(self._clock, self._ledger, self.view, canonical(name), value, settings)
+
+    def resume(self, entry: Entry, settings: Settings) -> Publication:
+        """Take up a stored entry. Resume them all before using any: they share values and slots."""
+        publication = self.open(entry.origin, entry.value, settings)
+        publication.recall(entry)
+        return publication
+
+    def recall_visit(self, entry: Entry, cached_for: float) -> None:
+        """Restore the `cached_for` of a publication that was closed before a restart."""
+        visit = Visit(entry.value, -math.inf, self._clock.monotonic(), cached_for)
+        self._ledger.note_visit(entry.name, visit)
+
+    def view(self, settings: Settings) -> View:
+        return self._view_through(settings.nameservers, settings.recursive_only)
+
+    async def close(self) -> None:
+        await self._transport.close()
+
+    def _new_view(self, nameservers: tuple[str, ...], recursive_only: bool) -> View:
+        resolvers = [Server.parse(text) for text in nameservers] or _system_resolvers()
+        return View(
+            self._transport, self._clock, resolvers, recursive_only, self._authoritative_port
+        )
+
+
+def _system_resolvers() -> list[Server]:
+    try:
+        return [Server(str(address)) for address in dns.resolver.Resolver().nameservers]
+    except dns.resolver.NoResolverConfiguration:
+        return []

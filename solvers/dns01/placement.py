@@ -1,0 +1,121 @@
+"""Where a value must be written: the end of the CNAME chain, its zone, and its slot."""
+
+from contextlib import suppress
+
+import msgspec
+
+from providers import TxtRecord
+from providers.errors import ProviderError
+from solvers.dns01.account import Account
+from solvers.dns01.failures import blocked_by
+from solvers.dns01.names import PREFIX, is_within
+from solvers.dns01.settings import Settings
+from solvers.dns01.view import Node, View
+from solvers.reasons import Blocked, Reason
+
+MAX_CNAMES = 8
+
+
+class Entry(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
+    """A value that may have been written, and where. This is stored data."""
+
+    origin: str
+    """The name that the CA asks for."""
+    name: str
+    zone: str
+    value: str
+    ttl: int
+    slot: str | None = None
+    """For a provider that holds few values: the name whose slots this one uses."""
+    older: tuple[str, ...] = ()
+    """The values that were in those slots first, and so are evicted before this one."""
+
+    @property
+    def record(self) -> TxtRecord:
+        return TxtRecord(self.name, self.value, self.ttl, self.origin.removeprefix(PREFIX))
+
+    def __str__(self) -> str:
+        return f'{self.name}. TXT "{self.value}" in zone {self.zone}'
+
+
+async def place(
+    view: View, account: Account, origin: str, value: str, settings: Settings
+) -> tuple[Entry, Blocked | None]:
+    """The entry, and a warning if writing it has a side effect."""
+    capabilities = account.capabilities
+    ttl = capabilities.ttl if settings.ttl is None else settings.ttl
+    entry = Entry(origin, origin, settings.zone or "", value, ttl)
+    has_slots = capabilities.values_per_name is not None
+    try:
+        delegated = await _delegation(account, entry) is not None
+    except Blocked:
+        # The provider may know the name only by where its CNAME leads.
+        delegated = True
+    chain: dict[str, Node] = {}
+    try:
+        await _walk(view, origin, settings.follow_cnames or delegated, chain)
+    except Blocked:
+        if settings.follow_cnames or not (settings.zone or (delegated and not settings.check)):
+            raise
+    if chain:
+        name = next(reversed(chain))
+        entry = msgspec.structs.replace(entry, name=name, zone=settings.zone or chain[name].zone)
+    target = await _delegation(account, entry) if delegated else None
+    if target and settings.check and target not in chain:
+        found = f"It points to {entry.name} now. " if entry.name != origin else ""
+        raise Blocked(
+            Reason.DELEGATION_MISSING,
+            f"{account.name} serves this challenge at another name. {found}"
+            f"Create this record: {origin}. CNAME {target}.",
+        )
+    if target:
+        entry = msgspec.structs.replace(entry, name=target)
+    elif not is_within(entry.name, entry.zone):
+        raise Blocked(
+            Reason.INVALID_SETTING,
+            f"{entry.name} is not in the zone that was set by hand, {entry.zone}.",
+        )
+    if has_slots:
+        entry = msgspec.structs.replace(entry, slot=entry.name)
+    return entry, await _shadow_warning(view, entry, chain.get(origin))
+
+
+def too_many_cnames(origin: str) -> Blocked:
+    return Blocked(
+        Reason.CNAME_LOOP,
+        f"The CNAME records that start at {origin} form a loop, or a chain of more than "
+        f"{MAX_CNAMES}. Make them end at a name that can hold a TXT record.",
+    )
+
+
+async def _walk(view: View, origin: str, follow: bool, chain: dict[str, Node]) -> None:
+    name = origin
+    while name not in chain and len(chain) <= MAX_CNAMES:
+        node = chain[name] = await view.node(name, need_alias=follow)
+        # A wildcard CNAME is meant for the site. It leads to a zone that is someone else's.
+        if not (follow and node.alias) or (
+            name == origin and await view.is_wildcard_alias(name, node)
+        ):
+            return
+        name = node.alias
+    raise too_many_cnames(origin)
+
+
+async def _delegation(account: Account, entry: Entry) -> str | None:
+    try:
+        return await account.client.delegation(entry.record)
+    except ProviderError as error:
+        raise blocked_by(error) from None
+
+
+async def _shadow_warning(view: View, entry: Entry, node: Node | None) -> Blocked | None:
+    domain = entry.record.domain
+    if node and node.answered and entry.name == PREFIX + domain:
+        with suppress(Blocked):
+            if await view.rests_on_wildcard(domain, node.zone):
+                return Blocked(
+                    Reason.WILDCARD_SHADOWED,
+                    f"{domain} seems to resolve only through a wildcard, which stops covering it "
+                    f"while the TXT record exists. Give {domain} a record of its own.",
+                )
+    return None

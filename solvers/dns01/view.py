@@ -1,0 +1,268 @@
+"""DNS as one set of resolvers shows it. Each view has its own caches, for split horizons.
+
+A resolver that is asked for a record too early remembers "no such name", and the CA may use the
+same resolver. So resolvers are asked for the zone and its servers, and the record's own name goes
+to those servers. Only in recursive-only mode does it go to the resolvers.
+"""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import dns.flags
+import dns.rcode
+from dns.message import Message
+from dns.rdatatype import AAAA, CNAME, NS, SOA, TXT, A, RdataType
+from dns.rrset import RRset
+
+from solvers.clock import Clock
+from solvers.dns01.cache import Cache
+from solvers.dns01.names import PREFIX, is_within, parent, text_of
+from solvers.dns01.settings import Server
+from solvers.dns01.transport import NoAnswer, Transport
+from solvers.reasons import Blocked, Reason
+
+# Delegations change, whatever their TTL says.
+_MAX_CACHE_SECONDS = 60
+_MAX_REFERRALS = 8
+_MAX_NS_HOSTS = 16
+_MAX_ADDRESSES = 32
+# A label that nobody uses. Only a wildcard answers for it.
+_PROBE = "_p."
+
+
+class Node(NamedTuple):
+    zone: str
+    alias: str | None
+    answered: bool
+    """Whether the name exists or a wildcard covers it."""
+
+
+class Sighting(NamedTuple):
+    """What one server shows at a name."""
+
+    server: Server
+    values: frozenset[str]
+    alias: str | None
+    ttl: int
+    denied_for: int
+    """How much longer a resolver will repeat that there is no record."""
+
+
+class View:
+    def __init__(
+        self,
+        transport: Transport,
+        clock: Clock,
+        resolvers: Sequence[Server],
+        recursive_only: bool,
+        authoritative_port: int,
+    ) -> None:
+        self.recursive_only = recursive_only
+        self._transport = transport
+        self._resolvers = resolvers
+        self._authoritative_port = authoritative_port
+        self._zones: Cache[str] = Cache(clock)
+        self._servers: Cache[list[Server]] = Cache(clock)
+        self._nodes: Cache[Node] = Cache(clock)
+
+    async def node(self, name: str, *, need_alias: bool) -> Node:
+        """The zone that holds `name` now, and where its CNAME points."""
+        if not self.recursive_only:
+            self._nodes.forget(name)
+            # Port 53 may be closed to us. The check will say so, if there is one.
+            with suppress(Blocked):
+                return await self._authoritative_node(name)
+        if not name.startswith(PREFIX):
+            zone = await self._zone_of(name)
+        elif (zone := await self._zone_shown_at(_PROBE + name)) == "":
+            zone = await self._zone_of(parent(name))
+        if not need_alias:
+            return Node(zone, None, answered=True)
+        reply = await self._resolve(name, CNAME)
+        return Node(zone, _alias(reply, name), reply.rcode() == dns.rcode.NOERROR)
+
+    async def is_wildcard_alias(self, name: str, node: Node) -> bool:
+        """A wildcard answers for the names below a missing name too, but never below a real one."""
+        below = _PROBE + name
+        return _alias(await self._ask_about(below, CNAME, node.zone), below) == node.alias
+
+    async def rests_on_wildcard(self, domain: str, zone: str) -> bool:
+        """Whether `domain` has an address only until some name below it exists."""
+        if not is_within(parent(domain), zone):
+            return False
+        answers = []
+        for name in (_PROBE + PREFIX + domain, domain, _PROBE + parent(domain)):
+            reply = await self._ask_about(name, A, zone)
+            if not reply.answer:
+                return False
+            answers.append(set(reply.answer[0]))
+        return answers[0] == answers[1] == answers[2]
+
+    async def read(self, name: str) -> list[Sighting]:
+        """Ask every server. Dead and lame ones are left out, as a resolver would pass them over."""
+        if self.recursive_only:
+            return await self._read_from(self._resolvers, name, "resolver")
+        zone = (await self._authoritative_node(name)).zone
+        try:
+            return await self._read_from(await self._servers_of(zone), name, f"server of {zone}")
+        except Blocked:
+            self._nodes.forget(name)
+            self._servers.forget(zone)
+            raise
+
+    async def _read_from(self, servers: Sequence[Server], name: str, kind: str) -> list[Sighting]:
+        async def sight(server: Server) -> Sighting | str:
+            try:
+                reply = await self._transport.ask(server, name, TXT, recurse=self.recursive_only)
+            except NoAnswer as failure:
+                return str(failure)
+            if self.recursive_only or reply.flags & dns.flags.AA:
+                return _sighting(server, reply, name)
+            return f"{server} is not authoritative"
+
+        results = await asyncio.gather(*map(sight, servers))
+        if sightings := [result for result in results if isinstance(result, Sighting)]:
+            return sightings
+        raise self._unanswered(kind, name, [str(result) for result in results])
+
+    async def _authoritative_node(self, name: str) -> Node:
+        async def load() -> tuple[Node, float]:
+            try:
+                zone = await self._zone_of(parent(name) or name)
+            except Blocked:
+                # The resolver may serve nothing but a zone that was delegated at this very name.
+                zone = await self._zone_of(name)
+            referral = None
+            for _ in range(_MAX_REFERRALS):
+                reply = await self._ask_zone(zone, name, SOA, referral)
+                if reply.flags & dns.flags.AA:
+                    alias = _alias(reply, name)
+                    zone = (not alias and _closest(reply, name, SOA)) or zone
+                    return Node(zone, alias, reply.rcode() == dns.rcode.NOERROR), _MAX_CACHE_SECONDS
+                zone, referral = _closest(reply, name, NS), reply
+            raise Blocked(Reason.DNS_LOOKUP_FAILED, f"{name} is delegated too many times.")
+
+        return await self._nodes.get(name, load)
+
+    async def _ask_about(self, name: str, rdtype: RdataType, zone: str) -> Message:
+        if not self.recursive_only:
+            with suppress(Blocked):
+                return await self._ask_zone(zone, name, rdtype)
+        return await self._resolve(name, rdtype)
+
+    async def _ask_zone(
+        self, zone: str, name: str, rdtype: RdataType, referral: Message | None = None
+    ) -> Message:
+        """The first authoritative answer, or referral to a zone further down."""
+        failures = []
+        servers = await self._servers_of(zone, referral)
+        for server in sorted(servers, key=self._transport.is_silent):
+            try:
+                reply = await self._transport.ask(server, name, rdtype, recurse=False)
+            except NoAnswer as failure:
+                failures.append(str(failure))
+                continue
+            if reply.flags & dns.flags.AA or len(_closest(reply, name, NS)) > len(zone):
+                return reply
+            failures.append(f"{server} is not authoritative")
+        self._servers.forget(zone)
+        raise self._unanswered(f"server of {zone}", name, failures)
+
+    async def _servers_of(self, zone: str, referral: Message | None = None) -> list[Server]:
+        async def load() -> tuple[list[Server], float]:
+            replies = [referral] if referral else []
+            try:
+                replies.insert(0, await self._resolve(zone, NS))
+            except Blocked:
+                if not referral:
+                    raise
+            for reply in replies:
+                if delegation := _rrset([*reply.answer, *reply.authority], zone, NS):
+                    hosts = sorted(text_of(ns.target) for ns in delegation)[:_MAX_NS_HOSTS]
+                    found = await asyncio.gather(*(self._addresses(h, reply) for h in hosts))
+                    addresses = sorted(set().union(*found), key=lambda a: (":" in a, a))
+                    if servers := [Server(a, self._authoritative_port) for a in addresses]:
+                        return servers[:_MAX_ADDRESSES], min(delegation.ttl, _MAX_CACHE_SECONDS)
+            raise self._unanswered(f"server of {zone}", zone, ["none has an address"])
+
+        return await self._servers.get(zone, load)
+
+    async def _addresses(self, host: str, delegation: Message) -> set[str]:
+        rrsets = []
+        for rdtype in (A, AAAA):
+            with suppress(Blocked):
+                rrsets += [
+                    r for r in (await self._resolve(host, rdtype)).answer if r.rdtype == rdtype
+                ]
+        glue = [r for rdtype in (A, AAAA) if (r := _rrset(delegation.additional, host, rdtype))]
+        return {record.address for rrset in rrsets or glue for record in rrset}
+
+    async def _zone_of(self, name: str) -> str:
+        candidate = name
+        while candidate:
+            if zone := await self._zone_shown_at(candidate):
+                return zone
+            candidate = parent(candidate)
+        raise Blocked(
+            Reason.ZONE_NOT_FOUND,
+            f"The resolvers know no zone that holds {name}. "
+            "Check its delegation, choose other name servers, or set the zone by hand.",
+        )
+
+    async def _zone_shown_at(self, name: str) -> str:
+        async def load() -> tuple[str, float]:
+            reply = await self._resolve(name, SOA)
+            # Beside a CNAME, the SOA is that of the target's zone.
+            if _alias(reply, name):
+                return "", _MAX_CACHE_SECONDS
+            zone = _closest(reply, name, SOA) or _closest(reply, name, NS)
+            return zone, _MAX_CACHE_SECONDS if zone else 0
+
+        return await self._zones.get(name, load)
+
+    async def _resolve(self, name: str, rdtype: RdataType) -> Message:
+        failures = []
+        for server in sorted(self._resolvers, key=self._transport.is_silent):
+            try:
+                return await self._transport.ask(server, name, rdtype, recurse=True)
+            except NoAnswer as failure:
+                failures.append(str(failure))
+        raise self._unanswered("resolver", name.removeprefix(_PROBE), failures)
+
+    @staticmethod
+    def _unanswered(kind: str, name: str, failures: list[str]) -> Blocked:
+        remedy = (
+            "Check the name servers that are set for DNS-01."
+            if kind == "resolver"
+            else "Check the delegation; if port 53 is closed from here, use recursive-only mode."
+        )
+        detail = "; ".join(sorted(failures)[:3]) or "none is configured"
+        return Blocked(
+            Reason.DNS_LOOKUP_FAILED, f"No {kind} answers for {name} ({detail}). {remedy}"
+        )
+
+
+def _rrset(section: Sequence[RRset], name: str, rdtype: RdataType) -> RRset | None:
+    return next((r for r in section if r.rdtype == rdtype and text_of(r.name) == name), None)
+
+
+def _alias(reply: Message, name: str) -> str | None:
+    cname = _rrset(reply.answer, name, CNAME)
+    return text_of(cname[0].target) if cname else None
+
+
+def _closest(reply: Message, name: str, rdtype: RdataType) -> str:
+    """The longest owner of such a record at or above `name`, or an empty string."""
+    owners = (text_of(r.name) for r in (*reply.answer, *reply.authority) if r.rdtype == rdtype)
+    return max((owner for owner in owners if is_within(name, owner)), key=len, default="")
+
+
+def _sighting(server: Server, reply: Message, name: str) -> Sighting:
+    if txt := _rrset(reply.answer, name, TXT):
+        values = frozenset(b"".join(record.strings).decode("latin-1") for record in txt)
+        return Sighting(server, values, None, txt.ttl, 0)
+    cached = not reply.flags & dns.flags.AA
+    denied_for = next((r.ttl for r in reply.authority if cached and r.rdtype == SOA), 0)
+    return Sighting(server, frozenset(), _alias(reply, name), 0, denied_for)
