@@ -1,0 +1,106 @@
+"""The controller's view of the cluster: its caches, kept warm on leader and standby alike."""
+
+import asyncio
+from collections.abc import Iterator
+from typing import Any
+
+from solvers.challenge import KEY_LABEL, Challenge, Source
+from solvers.clock import Clock
+from solvers.controller import sources
+from solvers.controller.settings import Settings
+from solvers.http01.objects import SOLVER_LABEL
+from solvers.kube import kinds
+from solvers.kube.api import Api
+from solvers.kube.cache import Cache
+from solvers.kube.objects import ChallengeObject, Object
+from solvers.kube.watch import Watch
+
+
+def issuer_term(kind: str, namespace: str, name: str) -> str:
+    return f"{kind}/{namespace if kind == 'Issuer' else ''}/{name}"
+
+
+def _challenge_terms(obj: ChallengeObject) -> Iterator[str]:
+    challenge = sources.read_challenge(Source.CERT_MANAGER, obj)
+    if challenge and challenge.issuer_ref:
+        yield challenge.key
+        yield challenge.uid
+        yield f"answer/{challenge.answer}"
+        yield issuer_term(challenge.issuer_ref.kind, challenge.namespace, challenge.issuer_ref.name)
+
+
+def _owner_terms(obj: Object) -> Iterator[str]:
+    if owner := obj.metadata.controller:
+        yield owner.uid
+
+
+class Cluster:
+    def __init__(self, api: Api, settings: Settings, clock: Clock) -> None:
+        scopes = settings.namespaces
+        solver = {SOLVER_LABEL: "true"}
+        self.challenges = {
+            source: Cache(sources.KINDS[source], scopes, index=_challenge_terms)
+            for source in sorted(settings.sources)
+        }
+        self.issuers = Cache(kinds.ISSUER, scopes)
+        self.cluster_issuers = Cache(kinds.CLUSTER_ISSUER)
+        self.leases = Cache(kinds.LEASE, [settings.lease_namespace], {KEY_LABEL: None})
+        self.pods = Cache(kinds.POD, scopes, solver, _owner_terms)
+        self.services = Cache(kinds.SERVICE, scopes, solver, _owner_terms)
+        self.ingresses = Cache(kinds.INGRESS, scopes, solver, _owner_terms)
+        self.http_routes = Cache(kinds.HTTP_ROUTE, scopes, solver, _owner_terms)
+
+        self.solver_objects: list[Cache[Any]] = [
+            self.http_routes,
+            self.ingresses,
+            self.services,
+            self.pods,
+        ]
+        """In the order of cleanup: a route to a missing backend can break its siblings."""
+        watched: list[Cache[Any]] = [self.leases, *self.solver_objects, *self.challenges.values()]
+        if Source.CERT_MANAGER in settings.sources:
+            watched += [self.issuers, self.cluster_issuers]
+        # A watched namespace takes its RoleBinding with it when it is deleted.
+        optional = (self.cluster_issuers, self.http_routes)
+        self._watches = [
+            Watch(
+                api,
+                cache,
+                scope,
+                clock,
+                may_be_forbidden=cache in optional or (bool(scope) and cache is not self.leases),
+            )
+            for cache in watched
+            for scope in cache.scopes
+        ]
+
+    @property
+    def synced(self) -> bool:
+        return all(watch.synced.is_set() for watch in self._watches)
+
+    async def wait_synced(self) -> None:
+        for watch in self._watches:
+            await watch.synced.wait()
+
+    async def watch(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            for watch in self._watches:
+                group.create_task(watch.run())
+
+    def find_challenges(self, term: str) -> list[Challenge]:
+        """By key, UID or `issuer_term`, oldest first."""
+        found = (
+            sources.read_challenge(source, obj)
+            for source, cache in self.challenges.items()
+            for obj in cache.find(term)
+        )
+        return sorted(filter(None, found), key=lambda challenge: (challenge.created, challenge.uid))
+
+    def challenges_answered_by(self, answer: str) -> list[Challenge]:
+        """Those, in any namespace, that publish this value."""
+        return self.find_challenges(f"answer/{answer}")
+
+    def object_of(self, challenge: Challenge) -> ChallengeObject | None:
+        """The newest known form of this very object."""
+        obj = self.challenges[challenge.source].get(challenge.namespace, challenge.name)
+        return obj if obj and obj.metadata.uid == challenge.uid else None

@@ -1,0 +1,84 @@
+"""The controller's metrics. No label holds a name or free text, so the series stay bounded."""
+
+from collections import Counter as Tally
+from collections.abc import Callable, Iterable, Iterator
+from enum import StrEnum
+from typing import NamedTuple
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from solvers.challenge import Type
+
+_SECONDS_TO_VALID = (1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600)
+
+
+class Stage(StrEnum):
+    QUEUED = "queued"
+    PRESENTING = "presenting"
+    PARKED = "parked"
+    ACCEPTING = "accepting"
+    READY = "ready"
+    CLEANING = "cleaning"
+
+
+class Sighting(NamedTuple):
+    type: Type
+    stage: Stage
+    reason: str
+    age: float
+
+
+class Metrics(Collector):
+    def __init__(self, registry: CollectorRegistry) -> None:
+        def counter(name: str, text: str, *labels: str) -> Counter:
+            return Counter(f"acme_solver_{name}", text, labels, registry=registry)
+
+        self.registry = registry
+        self.census: Callable[[], Iterable[Sighting]] = tuple
+        """Counted at each scrape, so the series of a finished challenge go with it."""
+        self.finished = counter("challenges_finished", "Challenges ended.", "type", "state")
+        self.pods_created = counter("pods_created", "Solver pods created.")
+        self.duplicates_removed = counter("duplicates_removed", "Surplus objects deleted.", "kind")
+        self.ca_calls = counter("ca_calls", "Calls to the CA.", "call", "outcome")
+        self.conflicts = counter("conflicts", "Writes that met a newer object, and were retried.")
+        self.leftover_records = counter("leftover_records", "TXT values that could not be removed.")
+        self.time_to_valid = Histogram(
+            "acme_solver_time_to_valid_seconds",
+            "From a challenge's creation to valid, or to Ready for a SolverChallenge.",
+            ["type"],
+            buckets=_SECONDS_TO_VALID,
+            registry=registry,
+        )
+        self.leader = Gauge("acme_solver_leader", "1 on the active replica.", registry=registry)
+        self.standing_down = Gauge(
+            "acme_solver_standing_down",
+            "1 while cert-manager's own challenges controller is running.",
+            registry=registry,
+        )
+        # A rate over a series that is born at 1 would miss the first event.
+        for type_ in Type:
+            self.time_to_valid.labels(type_)
+            for state in ("valid", "invalid", "expired"):
+                self.finished.labels(type_, state)
+        registry.register(self)
+
+    def collect(self) -> Iterator[Metric]:
+        sightings = list(self.census())
+        counts = GaugeMetricFamily(
+            "acme_solver_challenges", "Unfinished challenges.", labels=["type", "stage", "reason"]
+        )
+        for labels, count in Tally(sighting[:3] for sighting in sightings).items():
+            counts.add_metric(labels, count)
+        yield counts
+        oldest = GaugeMetricFamily(
+            "acme_solver_oldest_challenge_age_seconds",
+            "Age of the oldest unfinished challenge; 0 with none.",
+            labels=["type"],
+        )
+        for type_ in Type:
+            oldest.add_metric(
+                [type_], max((s.age for s in sightings if s.type is type_), default=0)
+            )
+        yield oldest

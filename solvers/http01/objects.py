@@ -1,0 +1,244 @@
+"""The Pod, Service and route that answer one challenge, as manifests."""
+
+import zlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from solvers.challenge import (
+    INSTALL_LABEL,
+    KEY_LABEL,
+    Challenge,
+    Source,
+    is_ip_address,
+    object_name,
+)
+from solvers.http01.entry import Http01Entry
+from solvers.http01.settings import (
+    GatewayRouting,
+    Http01Settings,
+    IngressRouting,
+    PodDefaults,
+    PodSpec,
+    Routing,
+)
+from solvers.kube import kinds
+from solvers.kube.api import Manifest
+from solvers.reasons import Blocked, Reason
+
+# cert-manager's labels and port, which NetworkPolicies rely on.
+SOLVER_LABEL = "acme.cert-manager.io/http01-solver"
+PORT = 8089
+SETTINGS_ANNOTATION = "acme-solver.io/settings"
+
+_ALLOW_LIST = "whitelist-source-range"
+
+
+def challenge_path(token: str) -> str:
+    return f"/.well-known/acme-challenge/{token}"
+
+
+def identity_labels(challenge: Challenge) -> dict[str, str]:
+    return {
+        "acme.cert-manager.io/http-domain": str(zlib.adler32(challenge.dns_name.encode())),
+        "acme.cert-manager.io/http-token": str(zlib.adler32(challenge.token.encode())),
+        SOLVER_LABEL: "true",
+    }
+
+
+def route_host(challenge: Challenge) -> str:
+    """Empty for an IP address, which no route can name."""
+    return "" if is_ip_address(challenge.dns_name) else challenge.dns_name
+
+
+class Blueprint:
+    def __init__(
+        self, challenge: Challenge, settings: Http01Settings, defaults: PodDefaults, install: str
+    ) -> None:
+        self.challenge = challenge
+        self.settings = settings
+        self._defaults = defaults
+        self.labels = identity_labels(challenge) | {
+            KEY_LABEL: challenge.key,
+            INSTALL_LABEL: install,
+        }
+        """Those that no template can override."""
+
+    def pod(self, routing: Routing) -> Manifest:
+        defaults = self._defaults
+        if not defaults.image:
+            raise Blocked(
+                Reason.INVALID_SETTING,
+                "The controller has no image for solver pods. Start it with --solver-image.",
+            )
+        labels: dict[str, str] = {}
+        annotations = {"sidecar.istio.io/inject": "false"}
+        spec: Manifest = {
+            "restartPolicy": "OnFailure",
+            "automountServiceAccountToken": False,
+            "enableServiceLinks": False,
+            "terminationGracePeriodSeconds": 2,
+            "nodeSelector": {"kubernetes.io/os": "linux"},
+            "securityContext": {
+                "runAsNonRoot": defaults.run_as_non_root,
+                "seccompProfile": {"type": "RuntimeDefault"},
+            },
+            "topologySpreadConstraints": [
+                {
+                    "maxSkew": 1,
+                    "topologyKey": "kubernetes.io/hostname",
+                    "whenUnsatisfiable": "ScheduleAnyway",
+                    "labelSelector": {"matchLabels": {SOLVER_LABEL: "true"}},
+                }
+            ],
+            "containers": [self._container()],
+        }
+        if defaults.runtime_class_name:
+            spec["runtimeClassName"] = defaults.runtime_class_name
+        for template in (defaults.template, routing.pod_template):
+            labels |= template.metadata.labels
+            annotations |= template.metadata.annotations
+            _apply_template(spec, template.spec)
+        return {"metadata": self._metadata(labels, annotations), "spec": spec}
+
+    def service(self, routing: Routing, entry: Http01Entry) -> Manifest:
+        fallback = "ClusterIP" if entry.node_port_refused else "NodePort"
+        annotations = {f"auth.istio.io/{PORT}": "NONE", **self.settings.service_annotations}
+        return {
+            "metadata": self._metadata({}, annotations),
+            "spec": {
+                "type": routing.service_type or fallback,
+                "selector": identity_labels(self.challenge),
+                "ports": [{"name": "http", "port": PORT, "targetPort": PORT}],
+            },
+        }
+
+    def ingress_path(self, service: str, entry: Http01Entry) -> Manifest:
+        fallback = "ImplementationSpecific" if entry.exact_path_refused else "Exact"
+        return {
+            "path": challenge_path(self.challenge.token),
+            "pathType": self.settings.path_type or fallback,
+            "backend": {"service": {"name": service, "port": {"number": PORT}}},
+        }
+
+    def ingress(self, routing: IngressRouting, service: str, entry: Http01Entry) -> Manifest:
+        template = routing.ingress_template.metadata
+        annotations = {}
+        if not any(name.rpartition("/")[2] == _ALLOW_LIST for name in template.annotations):
+            annotations[f"nginx.ingress.kubernetes.io/{_ALLOW_LIST}"] = "0.0.0.0/0,::/0"
+        if routing.ingress_class is not None:
+            annotations["kubernetes.io/ingress.class"] = routing.ingress_class
+        rule: Manifest = {"http": {"paths": [self.ingress_path(service, entry)]}}
+        if host := route_host(self.challenge):
+            rule["host"] = host
+        spec: Manifest = {"rules": [rule]}
+        if routing.ingress_class_name:
+            spec["ingressClassName"] = routing.ingress_class_name
+        metadata = self._metadata(template.labels, annotations | template.annotations)
+        return {"metadata": metadata, "spec": spec}
+
+    def http_route(self, routing: GatewayRouting, service: str) -> Manifest:
+        match = {"path": {"type": "Exact", "value": challenge_path(self.challenge.token)}}
+        backend = {"group": "", "kind": "Service", "name": service, "port": PORT, "weight": 1}
+        spec: Manifest = {
+            "parentRefs": _distinct_parents(routing.parent_refs),
+            "rules": [{"matches": [match], "backendRefs": [backend]}],
+        }
+        if host := route_host(self.challenge):
+            spec["hostnames"] = [host]
+        return {"metadata": self._metadata(routing.labels, {}), "spec": spec}
+
+    def _container(self) -> Manifest:
+        challenge, defaults = self.challenge, self._defaults
+        container: Manifest = {
+            "name": "acmesolver",
+            "image": defaults.image,
+            "imagePullPolicy": "IfNotPresent",
+            "args": [
+                f"--listen-port={PORT}",
+                f"--domain={challenge.dns_name}",
+                f"--token={challenge.token}",
+                f"--key={challenge.answer}",
+            ],
+            "ports": [{"name": "http", "containerPort": PORT}],
+            "resources": {"requests": dict(defaults.requests), "limits": dict(defaults.limits)},
+            "securityContext": {
+                "readOnlyRootFilesystem": True,
+                "allowPrivilegeEscalation": False,
+                "capabilities": {"drop": ["ALL"]},
+            },
+        }
+        if not defaults.cert_manager_image:
+            container["args"].insert(0, "respond")
+            # Loading CA certificates, which it never needs, is a quarter of the responder's start.
+            container["env"] = [{"name": "SSL_CERT_FILE", "value": "/dev/null"}]
+        if challenge.wait_instead_of_check is not None:
+            # Otherwise the self-check tells, up to a second sooner than a probe could.
+            container["readinessProbe"] = {"tcpSocket": {"port": PORT}, "periodSeconds": 1}
+        return container
+
+    def _metadata(self, labels: Mapping[str, str], annotations: Mapping[str, str]) -> Manifest:
+        challenge = self.challenge
+        kind = kinds.SOLVER_CHALLENGE if challenge.source is Source.NATIVE else kinds.CHALLENGE
+        owner = {
+            "apiVersion": kind.api_version,
+            "kind": kind.name,
+            "name": challenge.name,
+            "uid": challenge.uid,
+            "controller": True,
+            "blockOwnerDeletion": False,
+        }
+        return {
+            "name": object_name(challenge.key),
+            "namespace": challenge.namespace,
+            "labels": {**self._defaults.extra_labels, **labels, **self.labels},
+            "annotations": dict(annotations),
+            "ownerReferences": [owner],
+        }
+
+
+def _apply_template(spec: Manifest, template: PodSpec) -> None:
+    spec["nodeSelector"] |= template.node_selector
+    for name, items in (
+        ("tolerations", template.tolerations),
+        ("imagePullSecrets", template.image_pull_secrets),
+    ):
+        for item in items:
+            if item not in spec.setdefault(name, []):
+                spec[name].append(item)
+    for name, value in (
+        ("affinity", template.affinity),
+        ("priorityClassName", template.priority_class_name),
+        ("serviceAccountName", template.service_account_name),
+    ):
+        if value:
+            spec[name] = value
+    # Merged where cert-manager replaces it, so that setting fsGroup does not drop seccomp.
+    spec["securityContext"] |= template.security_context or {}
+    if (template.security_context or {}).get("runAsUser") == 0:
+        spec["securityContext"]["runAsNonRoot"] = False
+    resources = spec["containers"][0]["resources"]
+    resources["requests"] |= template.resources.requests
+    resources["limits"] |= template.resources.limits
+
+
+def _distinct_parents(parents: Sequence[Mapping[str, Any]]) -> list[Manifest]:
+    """The API server refuses a parent named twice, unless each time with another section."""
+
+    def target(parent: Mapping[str, Any]) -> tuple[object, ...]:
+        group = parent.get("group", "gateway.networking.k8s.io")
+        return (
+            group,
+            parent.get("kind") or "Gateway",
+            parent.get("namespace") or "",
+            parent.get("name"),
+        )
+
+    with_section = {target(parent) for parent in parents if parent.get("sectionName")}
+    kept: dict[tuple[object, ...], Manifest] = {}
+    for parent in parents:
+        section = parent.get("sectionName") or None
+        if section or target(parent) not in with_section:
+            # An empty group is the core group; any other empty field fails validation.
+            fields = {name: value for name, value in parent.items() if value or name == "group"}
+            kept.setdefault((*target(parent), section), fields)
+    return list(kept.values())

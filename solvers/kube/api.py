@@ -1,0 +1,191 @@
+"""Typed calls to the API server. Every write that could hit the wrong object has a precondition."""
+
+from collections.abc import AsyncGenerator, Callable, Mapping
+from contextlib import aclosing
+from typing import Any, Protocol, TypeVar
+
+import msgspec
+
+from solvers.kube.errors import ApiError, Conflict
+from solvers.kube.kinds import Kind
+from solvers.kube.objects import Meta, Object, Slim
+
+T = TypeVar("T", bound=Object)
+Manifest = dict[str, Any]
+
+FIELD_MANAGER = "acme-solver"
+_PAGE_SIZE = 500
+_WATCH_SECONDS = 300
+
+
+class Transport(Protocol):
+    """Bytes to and from an API server. Both calls raise `ApiError` unless the answer is a 2xx."""
+
+    async def request(
+        self, method: str, path: str, query: Mapping[str, str], body: bytes | None = None
+    ) -> bytes:
+        """A PATCH is a JSON merge patch."""
+
+    def stream(self, path: str, query: Mapping[str, str]) -> AsyncGenerator[bytes, None]:
+        """The lines of a watch."""
+
+
+class _ListMeta(Slim):
+    resource_version: str = ""
+    token: str = msgspec.field(default="", name="continue")
+
+
+class _List(Slim):
+    metadata: _ListMeta
+    items: list[msgspec.Raw] | None = None
+
+
+class _Event(Slim):
+    type: str
+    object: msgspec.Raw
+
+
+class _Status(Slim):
+    code: int = 0
+    message: str = ""
+
+
+class _KindOnly(Slim):
+    kind: str = ""
+
+
+def refusal(status: int, body: bytes) -> ApiError:
+    try:
+        message = msgspec.json.decode(body, type=_Status).message
+    except msgspec.DecodeError:
+        message = ""
+    return (Conflict if status == 409 else ApiError)(status, message or f"HTTP {status}")
+
+
+class Api:
+    def __init__(self, transport: Transport, before_write: Callable[[], None] | None = None):
+        self._transport = transport
+        self._before_write = before_write
+
+    async def get(self, kind: Kind[T], namespace: str, name: str) -> T | None:
+        """A live read."""
+        try:
+            return _decode(
+                kind, await self._transport.request("GET", kind.path(namespace, name), {})
+            )
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    async def list_with_version(
+        self, kind: Kind[T], namespace: str = "", selector: str = ""
+    ) -> tuple[list[T], str]:
+        """A live list, and the resourceVersion to watch from."""
+        found: list[T] = []
+        query = {"limit": str(_PAGE_SIZE)} | ({"labelSelector": selector} if selector else {})
+        while True:
+            page = _parse(await self._transport.request("GET", kind.path(namespace), query), _List)
+            found += (_decode(kind, item) for item in page.items or ())
+            if not page.metadata.token:
+                return found, page.metadata.resource_version
+            query["continue"] = page.metadata.token
+
+    async def list(self, kind: Kind[T], namespace: str = "", selector: str = "") -> list[T]:
+        return (await self.list_with_version(kind, namespace, selector))[0]
+
+    async def watch(
+        self, kind: Kind[T], namespace: str, selector: str, version: str
+    ) -> AsyncGenerator[tuple[str, T], None]:
+        """Event types and objects after `version`, until the server ends the watch."""
+        query = {
+            "watch": "true",
+            "resourceVersion": version,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": str(_WATCH_SECONDS),
+        } | ({"labelSelector": selector} if selector else {})
+        async with aclosing(self._transport.stream(kind.path(namespace), query)) as lines:
+            async for line in lines:
+                event = _parse(line, _Event)
+                if event.type == "ERROR":
+                    status = _parse(event.object, _Status)
+                    raise ApiError(status.code, status.message)
+                yield event.type, _decode(kind, event.object)
+
+    async def create(self, kind: Kind[T], manifest: Manifest, *, dry_run: bool = False) -> T:
+        body = {"apiVersion": kind.api_version, "kind": kind.name, **manifest}
+        path = kind.path(manifest["metadata"].get("namespace", ""))
+        return _decode(kind, await self._write("POST", path, body, dry_run=dry_run))
+
+    async def replace(self, kind: Kind[T], seen: Meta, manifest: Manifest) -> T:
+        # Without the UID, a PUT would recreate a deleted Lease.
+        metadata = {**manifest["metadata"], "uid": seen.uid}
+        metadata["resourceVersion"] = seen.resource_version
+        body = {"apiVersion": kind.api_version, "kind": kind.name, **manifest, "metadata": metadata}
+        return _decode(kind, await self._change("PUT", kind.path(seen.namespace, seen.name), body))
+
+    async def patch(self, kind: Kind[T], seen: Meta, changes: Manifest, subresource: str = "") -> T:
+        # A UID in a merge patch does not keep it off a recreated object; the version does.
+        metadata = {**changes.get("metadata", {}), "resourceVersion": seen.resource_version}
+        path = kind.path(seen.namespace, seen.name) + (f"/{subresource}" if subresource else "")
+        return _decode(kind, await self._change("PATCH", path, {**changes, "metadata": metadata}))
+
+    async def delete(
+        self, kind: Kind[T], seen: Meta, *, unchanged: bool = False, force: bool = False
+    ) -> T | None:
+        """Delete this very object, never a successor with its name. Returns it if it lingers."""
+        preconditions = {"uid": seen.uid}
+        if unchanged:
+            preconditions["resourceVersion"] = seen.resource_version
+        options: Manifest = {"preconditions": preconditions}
+        if force:
+            options["gracePeriodSeconds"] = 0
+        try:
+            reply = await self._write("DELETE", kind.path(seen.namespace, seen.name), options)
+        except ApiError as error:
+            if error.status == 404 or (error.status == 409 and not unchanged):
+                return None
+            raise
+        if _parse(reply, _KindOnly).kind != kind.name:
+            return None
+        deleted = _decode(kind, reply)
+        lingers = deleted.metadata.finalizers or deleted.metadata.deletion_grace_period_seconds
+        return deleted if lingers else None
+
+    async def post(self, path: str, body: Manifest) -> bytes:
+        """For calls that store nothing, such as a token request. The caller vouches for the path."""
+        return await self._transport.request("POST", path, {}, msgspec.json.encode(body))
+
+    async def _change(self, method: str, path: str, body: Manifest) -> bytes:
+        try:
+            return await self._write(method, path, body)
+        except ApiError as error:
+            if error.status == 404:
+                raise Conflict(404, error.message) from None
+            raise
+
+    async def _write(self, method: str, path: str, body: Manifest, dry_run: bool = False) -> bytes:
+        if self._before_write:
+            self._before_write()
+        query = {} if method == "DELETE" else {"fieldManager": FIELD_MANAGER}
+        if dry_run:
+            query["dryRun"] = "All"
+        return await self._transport.request(method, path, query, msgspec.json.encode(body))
+
+
+S = TypeVar("S")
+
+
+def _parse(data: bytes | msgspec.Raw, shape: type[S]) -> S:
+    try:
+        return msgspec.json.decode(data, type=shape)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise ApiError(0, f"unreadable answer: {error}") from None
+
+
+def _decode(kind: Kind[T], data: bytes | msgspec.Raw) -> T:
+    try:
+        return _parse(data, kind.shape)
+    except ApiError:
+        # One odd object must not stop the watch for all the others.
+        return kind.shape(metadata=_parse(data, Object).metadata)
