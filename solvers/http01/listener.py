@@ -7,7 +7,7 @@ import asyncio
 import socket
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 from aiohttp.http_exceptions import HttpProcessingError
 from aiohttp.web_protocol import RequestHandler
@@ -16,9 +16,6 @@ from aiohttp.web_response import StreamResponse
 from aiohttp.web_server import Server
 
 from solvers.http01.sockets import BACKLOG
-
-if TYPE_CHECKING:
-    import ssl
 
 MAX_REQUEST_BYTES = 32 * 1024
 MAX_LINE_BYTES = 8190
@@ -70,19 +67,18 @@ class Listener(Server):
         super().__init__(handler, request_factory=self._begin_request)
         self._max_connections = max_connections
         self._idle_seconds = idle_seconds
-        self._quietest_first: dict[RequestHandler, asyncio.Transport] = {}
+        self._quietest_first: dict[object, asyncio.Transport] = {}
         self._servers: list[asyncio.Server] = []
 
     async def start(
-        self, sockets: Iterable[socket.socket], tls: "ssl.SSLContext | None" = None
+        self,
+        sockets: Iterable[socket.socket],
+        greeter: Callable[[], asyncio.Protocol] | None = None,
     ) -> None:
+        """A `greeter` takes each connection first, and hands it over when it is ready."""
         for listening in sockets:
             server = await self._loop.create_server(
-                self,
-                sock=listening,
-                backlog=BACKLOG,
-                ssl=tls,
-                ssl_handshake_timeout=self._idle_seconds if tls else None,
+                greeter or self, sock=listening, backlog=BACKLOG
             )
             self._servers.append(server)
 
@@ -91,6 +87,14 @@ class Listener(Server):
             server.close()
         self.pre_shutdown()
         await self.shutdown(grace_seconds)
+
+    def admit(self, connection: object, transport: asyncio.Transport) -> None:
+        while len(self._quietest_first) >= self._max_connections:
+            self._quietest_first.pop(next(iter(self._quietest_first))).abort()
+        self._quietest_first[connection] = transport
+
+    def forget(self, connection: object) -> None:
+        self._quietest_first.pop(connection, None)
 
     @contextmanager
     def holding(self, request: BaseRequest) -> Iterator[None]:
@@ -117,13 +121,11 @@ class Listener(Server):
 
     def connection_made(self, handler: RequestHandler, transport: asyncio.Transport) -> None:
         super().connection_made(handler, transport)
-        while len(self._quietest_first) >= self._max_connections:
-            self._quietest_first.pop(next(iter(self._quietest_first))).abort()
-        self._quietest_first[handler] = transport
+        self.admit(handler, transport)
 
     def connection_lost(self, handler: RequestHandler, exc: BaseException | None = None) -> None:
         super().connection_lost(handler, exc)
-        self._quietest_first.pop(handler, None)
+        self.forget(handler)
 
     def _begin_request(
         self, message: Any, payload: Any, connection: Any, writer: Any, task: Any

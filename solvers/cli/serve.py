@@ -1,0 +1,196 @@
+"""`acme-solver serve` and `acme-solver serve clients`."""
+
+import asyncio
+import gc
+import resource
+import shlex
+import signal
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import click
+
+from solvers.cli.options import F, option
+from solvers.cli.respond import host_check_option
+from solvers.standalone.clients import Clients
+from solvers.standalone.config import Config, load
+from solvers.standalone.errors import SetupError
+from solvers.standalone.paths import ADMIN_CREDENTIAL_FILE, DEFAULT_API_ADDRESS
+from solvers.standalone.store import DATABASE_FILE, open_store
+from solvers.text import timestamp
+
+_WANTED_OPEN_FILES = 8192
+_FILE = click.Path(path_type=Path, readable=False)
+_DEFAULT_STATE_DIRS = "/var/lib/acme-solver for root, else ~/.local/state/acme-solver"
+
+
+def _state_options(command: F) -> F:
+    """`serve` itself has read the environment, and any of these flags that came before."""
+    command = click.option("--state-dir", metavar="PATH", help="The server's state folder.")(
+        command
+    )
+    return click.option("--config", type=_FILE, help="The server's TOML file.")(command)
+
+
+def _setting(flag: str, metavar: str, purpose: str, default: object = None) -> Callable[[F], F]:
+    """It has no default of its own, which would hide the file's value."""
+    shown = "" if default is None else f"  [default: {default}]"
+    return option(flag, metavar=metavar, help=purpose + shown)
+
+
+def _switch(flag: str, purpose: str) -> Callable[[F], F]:
+    return option(f"{flag}/--no-{flag[2:]}", default=None, help=purpose, show_default=False)
+
+
+@click.group("serve", invoke_without_command=True)
+@option("--config", type=_FILE, help="TOML file of settings.")
+@_setting("--state-dir", "PATH", "Folder of the store and first credential.", _DEFAULT_STATE_DIRS)
+@_setting("--http-listen", "HOST:PORT", "Where the CA asks for tokens, or off.", ":80")
+@_setting("--api-listen", "HOST:PORT", "Where clients reach the API.", DEFAULT_API_ADDRESS)
+@_setting("--tls-cert", "PATH", "PEM certificate chain of the API.")
+@_setting("--tls-key", "PATH", "Its PEM key.")
+@_setting("--webroot", "PATH", "Also serve token files from PATH/.well-known/acme-challenge.")
+@host_check_option
+@_switch("--redirect-to-https", "Redirect other paths to HTTPS, in place of 404.")
+@_setting("--lifetime", "DURATION", "When a token or TXT value expires.", "1h")
+@_setting("--wait-timeout", "DURATION", "How long a hook waits for a TXT value to show.", "5m")
+@_setting("--max-tokens", "N", "Most tokens stored.", Config.max_tokens)
+@_setting("--max-records", "N", "Most TXT values stored.", Config.max_records)
+@_setting("--dns01-recursive-nameservers", "LIST", "Resolvers, in place of the system's.")
+@_switch("--dns01-recursive-nameservers-only", "Check TXT values through the resolvers alone.")
+@option("--provider-endpoint", metavar="NAME=URL", multiple=True, help="Replace an API's address.")
+@_setting("--log-format", "[text|json]", "Form of log lines.", Config.log_format)
+@_setting("--log-level", "[debug|info|warning|error]", "Least level logged.", Config.log_level)
+@click.pass_context
+def command(context: click.Context, /, config: Path | None, **flags: object) -> None:
+    """Answer challenges for certbot, lego and others, with no Kubernetes."""
+    if context.invoked_subcommand:
+        # So that `serve --state-dir X clients list` means what it says.
+        context.obj = config, flags["state_dir"]
+        return
+    with _explaining_errors():
+        asyncio.run(_serve(load(config, flags)))
+
+
+async def _serve(config: Config) -> None:
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    _allow_more_open_files()
+
+    # Starting makes many objects and no garbage. `serve clients` needs none of these imports.
+    gc.disable()
+    from solvers import logs
+    from solvers.clock import Clock
+    from solvers.standalone.server import notify_systemd, serving
+
+    logs.configure(config.log_format, config.log_level)
+    async with serving(config, Clock()) as running:
+        gc.freeze()
+        gc.enable()
+        click.echo(_usage(config, running.http_address, running.api_url))
+        notify_systemd()
+        await stop.wait()
+
+
+def _allow_more_open_files() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < _WANTED_OPEN_FILES:
+        wanted = _WANTED_OPEN_FILES if hard < 0 else min(hard, _WANTED_OPEN_FILES)
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+def _usage(config: Config, http_address: str | None, api_url: str) -> str:
+    state_dir = config.state_dir.absolute()
+    state = shlex.join(["--state-dir", str(state_dir)])
+    local_url = api_url.replace("[::]", "localhost").replace("0.0.0.0", "localhost")
+    hook = f"acme-solver hook {shlex.join(['--api-url', local_url])} {state}"
+    zones = ", ".join(zone.name for zone in config.zones) or "off: the config has no [[zones]]"
+    return f"""\
+HTTP-01     {http_address or "off"}
+DNS-01      {zones}
+API         {api_url}
+Credential  {state_dir / ADMIN_CREDENTIAL_FILE} (user:password, for Basic auth)
+
+Get a certificate on this host:
+  certbot certonly --manual --preferred-challenges {"http" if http_address else "dns"} -d NAME \\
+    --manual-auth-hook {shlex.quote(hook + " auth")} \\
+    --manual-cleanup-hook {shlex.quote(hook + " cleanup")}
+Give another host a credential of its own:
+  acme-solver serve clients add HOST --domain NAME {state}
+Ready."""
+
+
+@contextmanager
+def _explaining_errors() -> Iterator[None]:
+    try:
+        yield
+    except SetupError as error:
+        raise click.ClickException(str(error)) from None
+    except (sqlite3.Error, OSError) as error:
+        raise click.ClickException(f"Cannot use the state folder: {error}.") from None
+
+
+@contextmanager
+def _clients(config: Path | None, state_dir: str | None) -> Iterator[Clients]:
+    outer_config, outer_state_dir = click.get_current_context().obj
+    with _explaining_errors():
+        folder = load(config or outer_config, {"state_dir": state_dir or outer_state_dir}).state_dir
+        if not (folder / DATABASE_FILE).exists():
+            click.echo(f"No server has used {folder} yet. Check --state-dir.", err=True)
+        with closing(open_store(folder)) as db:
+            yield Clients(db)
+
+
+@command.group()
+def clients() -> None:
+    """Manage the API's credentials. A running server sees each change at once."""
+
+
+@clients.command()
+@click.argument("name")
+@option(
+    "--domain",
+    multiple=True,
+    help="A name that it may answer for; *.NAME for all names below NAME. Repeatable.",
+)
+@option("--target", multiple=True, help="A CNAME target that it may write at. Repeatable.")
+@_state_options
+def add(name: str, domain: tuple[str, ...], target: tuple[str, ...], **where: Any) -> None:
+    """Print a new client's credential, as user:password. It is shown only once."""
+    with _clients(**where) as store:
+        click.echo(store.add(name, _split(domain), _split(target)))
+    if not domain and not target:
+        click.echo("With no --domain, this credential can only read /metrics.", err=True)
+
+
+@clients.command("list")
+@_state_options
+def list_clients(**where: Any) -> None:
+    """List the clients and what each may answer for."""
+    with _clients(**where) as store:
+        rows = [("NAME", "DOMAINS", "TARGETS", "CREATED")] + [
+            (c.name, ",".join(c.domains) or "-", ",".join(c.targets) or "-", timestamp(c.created))
+            for c in store.all()
+        ]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+@clients.command()
+@click.argument("name")
+@_state_options
+def revoke(name: str, **where: Any) -> None:
+    """Refuse a client's credential from now on. What it presented expires as usual."""
+    with _clients(**where) as store:
+        store.revoke(name)
+    click.echo(f"Revoked {name}.")
+
+
+def _split(lists: tuple[str, ...]) -> list[str]:
+    return [name for names in lists for name in names.replace(",", " ").split()]

@@ -1,0 +1,1 @@
+"""The server that answers challenges for certbot, lego and others, with no Kubernetes."""

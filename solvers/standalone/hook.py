@@ -1,0 +1,151 @@
+"""The client side of the API: what certbot's and dehydrated's hooks do."""
+
+import base64
+import http.client
+import json
+import shlex
+import ssl
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from solvers.standalone.errors import SetupError
+from solvers.text import printable
+
+_CONNECT_SECONDS = 10
+# The server ends a wait itself, after an hour at most. This only covers one that vanishes.
+_ANSWER_SECONDS = 3700
+_MAX_ANSWER_BYTES = 4096
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """What a client wants shown: a key authorization for HTTP-01, or a digest for DNS-01."""
+
+    domain: str
+    token: str
+    value: str
+
+    def request(self, action: str) -> tuple[str, dict[str, str]]:
+        # dehydrated passes a token for both types. Only a key authorization has a dot.
+        if "." in self.value:
+            body = {"domain": self.domain, "token": self.token, "keyAuth": self.value}
+            return f"/http01/{action}", body
+        name = "_acme-challenge." + self.domain.removeprefix("*.")
+        return f"/{action}", {"fqdn": name, "value": self.value}
+
+
+def certbot_answers(environment: Mapping[str, str]) -> list[Answer]:
+    domain = environment.get("CERTBOT_IDENTIFIER") or environment.get("CERTBOT_DOMAIN")
+    value = environment.get("CERTBOT_VALIDATION")
+    if not domain or not value:
+        raise SetupError(
+            "CERTBOT_DOMAIN and CERTBOT_VALIDATION are not set. "
+            "Run this as certbot's --manual-auth-hook or --manual-cleanup-hook."
+        )
+    return [Answer(domain, environment.get("CERTBOT_TOKEN", ""), value)]
+
+
+def dehydrated_answers(arguments: Sequence[str]) -> list[Answer]:
+    if len(arguments) % 3:
+        raise SetupError("Expected a domain, a token and a value for each challenge.")
+    return [Answer(*arguments[first : first + 3]) for first in range(0, len(arguments), 3)]
+
+
+class Server:
+    """It follows no redirect and uses no proxy, so the credential goes nowhere else."""
+
+    def __init__(self, url: str, credential_file: Path, ca_file: Path | None) -> None:
+        try:
+            self._url = urlsplit(url.strip().rstrip("/"))
+            is_valid = self._url.scheme in ("http", "https") and self._url.port != 0
+        except ValueError:
+            is_valid = False
+        if not is_valid or not self._url.hostname or "@" in self._url.netloc:
+            raise SetupError("--api-url must be http://HOST:PORT or https://HOST:PORT.")
+        self._credential_file = credential_file
+        self._ca_file = ca_file
+
+    def present(self, answers: Sequence[Answer]) -> None:
+        """Publish all before waiting for any, so that the waits overlap."""
+        if len(answers) > 1:
+            for answer in answers:
+                self._post(answer, "present")
+        for answer in answers:
+            self._post(answer, "present?wait=true")
+
+    def clean_up(self, answers: Sequence[Answer]) -> None:
+        failures = []
+        for answer in answers:
+            try:
+                self._post(answer, "cleanup")
+            except SetupError as error:
+                failures.append(str(error))
+        if failures:
+            raise SetupError("\n".join(failures))
+
+    def script(self) -> str:
+        """The same hook as a shell script. It names the credential's file, not the credential."""
+        settings = {
+            "api_url": self._url.geturl(),
+            "credential_file": str(self._credential_file.absolute()),
+            "ca_file": str(self._ca_file.absolute()) if self._ca_file else "",
+        }
+        lines = "".join(f"{name}={shlex.quote(value)}\n" for name, value in settings.items())
+        return Path(__file__).with_name("hook.sh").read_text().replace("# SETTINGS\n", lines)
+
+    def _post(self, answer: Answer, action: str) -> None:
+        path, body = answer.request(action)
+        headers = {"Authorization": self._authorization(), "Content-Type": "application/json"}
+        connection = self._connection()
+        try:
+            connection.connect()
+            connection.sock.settimeout(_ANSWER_SECONDS)
+            connection.request("POST", self._url.path + path, json.dumps(body), headers)
+            response = connection.getresponse()
+            text = response.read(_MAX_ANSWER_BYTES).decode(errors="replace")
+        except (OSError, UnicodeError, http.client.HTTPException) as error:
+            raise SetupError(
+                f"Cannot reach {self._url.geturl()}: {printable(str(error))}. "
+                "Check --api-url and that `acme-solver serve` is running."
+            ) from None
+        finally:
+            connection.close()
+        if response.status != 200:
+            raise SetupError(
+                printable(f"{answer.domain}: the server said {response.status} {_cause(text)}", 800)
+            )
+
+    def _connection(self) -> http.client.HTTPConnection:
+        try:
+            if self._url.scheme == "http":
+                return http.client.HTTPConnection(self._url.netloc, timeout=_CONNECT_SECONDS)
+            trust = ssl.create_default_context(cafile=self._ca_file)
+            return http.client.HTTPSConnection(
+                self._url.netloc, timeout=_CONNECT_SECONDS, context=trust
+            )
+        except http.client.InvalidURL as error:
+            raise SetupError(f"--api-url: {error}.") from None
+        except OSError as error:
+            raise SetupError(f"Cannot load {self._ca_file}: {error.strerror}.") from None
+
+    def _authorization(self) -> str:
+        try:
+            saved = self._credential_file.read_bytes()
+        except OSError as error:
+            raise SetupError(
+                f"Cannot read {self._credential_file}: {error.strerror}. "
+                "Give --credential-file a file that holds user:password."
+            ) from None
+        # Editors and shells add line ends and byte-order marks, or save as UTF-16.
+        credential = bytes(byte for byte in saved if 0x20 < byte < 0x7F)
+        return "Basic " + base64.b64encode(credential).decode()
+
+
+def _cause(body: str) -> str:
+    try:
+        error = json.loads(body)
+        return f"{error['error']}: {error['message']}"
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return body

@@ -1,0 +1,89 @@
+"""Checking the names and values that clients send, and which names a client may use.
+
+Each check raises ValueError with the cause. None quotes a token or a TXT value.
+"""
+
+import base64
+import hashlib
+import ipaddress
+import re
+from collections.abc import Collection, Iterator
+
+import idna
+
+from solvers.text import printable
+
+CHALLENGE_LABEL = "_acme-challenge"
+
+# RFC 8555 asks for 128 bits of entropy, which is 22 characters of base64url.
+is_token = re.compile(r"[A-Za-z0-9_-]{22,128}").fullmatch
+is_digest = re.compile(r"[A-Za-z0-9_-]{43}").fullmatch
+
+_LABEL = re.compile(r"[a-z0-9_-]{1,63}")
+_CHALLENGE_NAME = re.compile(rf"(?:_[a-z0-9-]+\.)?{CHALLENGE_LABEL}\.(.+)")
+_MAX_NAME_LENGTH = 253
+
+
+def dns_name(text: str) -> str:
+    """Lower-case ASCII with no final dot."""
+    name = text.strip().lower().removesuffix(".")
+    if not name.isascii() and len(name) <= _MAX_NAME_LENGTH:
+        name = ".".join(map(_a_label, name.split(".")))
+    if len(name) > _MAX_NAME_LENGTH or not all(map(_LABEL.fullmatch, name.split("."))):
+        raise ValueError(f"'{printable(text, 80)}' is not a DNS name")
+    return name
+
+
+def _a_label(label: str) -> str:
+    try:
+        return label if label.isascii() else idna.encode(label, uts46=True).decode()
+    except UnicodeError:
+        return label
+
+
+def identifier(text: str) -> str:
+    """A DNS name or an IP address, in the form in which a Host header is compared."""
+    try:
+        return str(ipaddress.ip_address(text.strip().strip("[]").replace("%", " ")))
+    except ValueError:
+        return dns_name(text)
+
+
+def pattern(text: str) -> str:
+    """An identifier, `*.name` for every name below `name`, or `*` for all."""
+    text = text.strip()
+    if text == "*":
+        return text
+    return "*." + dns_name(text[2:]) if text.startswith("*.") else identifier(text)
+
+
+def patterns_covering(name: str) -> Iterator[str]:
+    """Every pattern that matches `name`, the most specific first."""
+    yield name
+    if len(name) <= _MAX_NAME_LENGTH:
+        while name := name.partition(".")[2]:
+            yield "*." + name
+    yield "*"
+
+
+def covers(patterns: Collection[str], name: str) -> bool:
+    return any(candidate in patterns for candidate in patterns_covering(name))
+
+
+def validated_domain(record_name: str) -> str | None:
+    """The domain that a TXT record proves control of, if it has a challenge's name."""
+    match = _CHALLENGE_NAME.fullmatch(record_name)
+    return match[1] if match else None
+
+
+def check_key_authorization(token: str, key_authorization: str) -> None:
+    if not is_token(token):
+        raise ValueError("token must be 22 to 128 base64url characters")
+    prefix, _, thumbprint = key_authorization.partition(".")
+    if prefix != token or not is_digest(thumbprint):
+        raise ValueError("keyAuth must be the token, a dot and the account key's thumbprint")
+
+
+def txt_value(key_authorization: str) -> str:
+    digest = hashlib.sha256(key_authorization.encode()).digest()
+    return base64.urlsafe_b64encode(digest).rstrip(b"=").decode()

@@ -1,0 +1,149 @@
+"""The configured zones, each with its provider, and which of them a record belongs in."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass, replace
+
+from prometheus_client import CollectorRegistry
+
+from providers import Context, ProviderError
+from providers.config import fields
+from providers.runtime import Client, Runtime
+from solvers.clock import Clock
+from solvers.dns01 import Account, Engine, Entry, Publication, Settings
+from solvers.dns01.placement import MAX_CNAMES, too_many_cnames
+from solvers.dns01.view import Node
+from solvers.reasons import Blocked, Reason
+from solvers.standalone import config as file_format
+from solvers.standalone.config import Config
+from solvers.standalone.toml_file import TomlFile, fold
+
+_LOOKUP_SECONDS = 8.0
+
+
+@dataclass(frozen=True, slots=True)
+class Zone:
+    name: str
+    account: Account
+    settings: Settings
+
+
+class Zones:
+    def __init__(self, engine: Engine, zones: Iterable[Zone], elsewhere: Settings) -> None:
+        """`elsewhere` is for looking up a name that is in none of the zones."""
+        self._engine = engine
+        self._elsewhere = elsewhere
+        self.by_name = {zone.name: zone for zone in zones}
+
+    async def open(self, name: str, value: str) -> tuple[Zone, Publication]:
+        """Route by where the name's CNAMEs end, since that is where the CA will look."""
+        end, node = await self._follow(name)
+        zone = self._holding(end)
+        if (
+            zone is None
+            and (own := self._holding(name))
+            and own.account.capabilities.values_per_name
+        ):
+            # A service such as acme-dns can be listed under the domain that delegates to it.
+            zone = own
+        if zone is None:
+            subject = name if end == name else f"{end}, where the CNAME of {name} leads"
+            cause = "" if node else " Its CNAME, if it has one, could not be looked up."
+            raise Blocked(
+                Reason.ZONE_NOT_FOUND,
+                f"No configured zone holds {subject}.{cause} Add a [[zones]] entry for it.",
+            )
+        # DNS may show a delegated child of the zone. If it shows a parent, the zone is private.
+        apex = node.zone if node and node.zone.endswith("." + zone.name) else zone.name
+        settings = replace(zone.settings, zone=apex, follow_cnames=end != name)
+        return zone, self._engine.open(name, value, settings)
+
+    def resume(self, zone: Zone, entry: Entry) -> Publication:
+        settings = replace(zone.settings, zone=entry.zone, follow_cnames=entry.name != entry.origin)
+        return self._engine.resume(entry, settings)
+
+    def _holding(self, name: str) -> Zone | None:
+        while name and name not in self.by_name:
+            name = name.partition(".")[2]
+        return self.by_name.get(name)
+
+    async def _follow(self, origin: str) -> tuple[str, Node | None]:
+        """A name that cannot be looked up is taken as it is: a private zone needs no resolver."""
+        name = origin
+        with suppress(Blocked, TimeoutError):
+            async with asyncio.timeout(_LOOKUP_SECONDS):
+                for _ in range(MAX_CNAMES + 1):
+                    zone = self._holding(name)
+                    view = self._engine.view(zone.settings if zone else self._elsewhere)
+                    node = await view.node(name, need_alias=True)
+                    if not node.alias or (
+                        name == origin and await view.is_wildcard_alias(name, node)
+                    ):
+                        return name, node
+                    name = node.alias
+            name = ""
+        if not name:
+            raise too_many_cnames(origin)
+        return name, None
+
+
+@asynccontextmanager
+async def open_zones(
+    config: Config, clock: Clock, registry: CollectorRegistry
+) -> AsyncIterator[Zones]:
+    """Every provider is loaded and its settings are checked now, not at the first renewal."""
+    assert config.file
+    context = Context(allow_ambient_credentials=True, endpoints=config.provider_endpoint)
+    defaults = Settings(config.dns01_recursive_nameservers, config.dns01_recursive_nameservers_only)
+    async with AsyncExitStack() as stack:
+        runtime, engine = Runtime(), Engine(clock, registry)
+        stack.callback(runtime.close)
+        stack.push_async_callback(engine.close)
+        # Zones with the same credentials share a pace and slots, as they do at the provider.
+        accounts: dict[str, Account] = {}
+        zones = []
+        for index, zone in enumerate(config.zones):
+            identity = repr((zone.provider.lower(), sorted(zone.config.items())))
+            if identity not in accounts:
+                client = await _open_provider(runtime, context, config.file, index, zone)
+                accounts[identity] = engine.account(client.name, client)
+                stack.push_async_callback(accounts[identity].close)
+            zones.append(Zone(zone.name, accounts[identity], _settings(zone, defaults)))
+        yield Zones(engine, zones, defaults)
+
+
+def _settings(zone: file_format.Zone, defaults: Settings) -> Settings:
+    return Settings(
+        zone.nameservers or defaults.nameservers,
+        defaults.recursive_only if zone.recursive_only is None else zone.recursive_only,
+        ttl=None if zone.ttl is None else int(zone.ttl),
+        settle=zone.settle_time,
+    )
+
+
+async def _open_provider(
+    runtime: Runtime, context: Context, file: TomlFile, index: int, zone: file_format.Zone
+) -> Client:
+    place = ("zones", index)
+    try:
+        driver = await runtime.load(zone.provider.lower())
+    except ProviderError as error:
+        raise file.error((*place, "provider"), str(error)) from None
+    spellings = {fold(field.name): field.name for field in fields(driver.config_type)}
+    settings = {spellings.get(fold(key), key): _tidy(value) for key, value in zone.config.items()}
+    if len(settings) < len(zone.config):
+        raise file.error((*place, "config"), "a field is given twice, in different spellings")
+    try:
+        return await driver.open_standalone(settings, context, file.path.parent)
+    except ProviderError as error:
+        # A provider's message starts with the field that is at fault.
+        first_word = str(error).replace(":", " ").replace(".", " ").split()[:1]
+        line_of = [key for key in first_word if key in settings]
+        raise file.error((*place, "config"), str(error), line_of=line_of) from None
+
+
+def _tidy(value: object) -> object:
+    if isinstance(value, Mapping) and {fold(key) for key in value} in ({"env"}, {"file"}):
+        return {fold(key): _tidy(source) for key, source in value.items()}
+    return value.strip() if isinstance(value, str) else value
