@@ -1,0 +1,18 @@
+import os
+
+import pytest
+
+pytest.register_assert_rewrite("tests.lab")
+
+
+def pytest_configure(config):
+    from tests.lab import tools
+
+    # helm and kubectl for tests that run outside the lab, and the daemons under /usr/sbin.
+    os.environ["PATH"] = tools.search_path()
+    config.addinivalue_line("markers", "exclusive: disturbs the whole lab, so it runs alone")
+
+
+def pytest_collection_modifyitems(items):
+    # An exclusive test waits for all the others, which costs least when they come together.
+    items.sort(key=lambda item: bool(item.get_closest_marker("exclusive")))

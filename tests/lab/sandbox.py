@@ -1,0 +1,115 @@
+"""Starts, enters and ends a lab.
+
+A lab has its own network, mount, host name and process namespaces: it has no route out, changes
+no setting of the host, and everything in it ends with its first process. The real node needs root.
+The light node does not: for other users the lab gets a user namespace too.
+"""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from tests.lab import cgroups, tools
+from tests.lab.layout import REPO
+
+_NAMESPACES = ["--net", "--uts", "--mount", "--pid"]
+
+
+class LabError(Exception):
+    pass
+
+
+def up(folder, node, outlive_caller=True):
+    """Start a lab in a new or empty folder, and return once it is ready."""
+    tools.install()
+    (folder / "log").mkdir(parents=True)
+    command = ["unshare", *_NAMESPACES, "--fork", "--kill-child", "--mount-proc"]
+    if node == "real":
+        command.append("--cgroup")
+    elif os.geteuid():
+        command += ["--user", "--map-root-user"]
+    if not outlive_caller:
+        command = ["setpriv", "--pdeathsig", "KILL", *command]
+    groups = cgroups.create(folder) if node == "real" else []
+    kept = {name: value for name, value in os.environ.items() if name.startswith("PEBBLE_")}
+    with (folder / "log/lab.log").open("w") as log:
+        process = subprocess.Popen(
+            [*command, sys.executable, "-m", "tests.lab", "boot", "--node", node],
+            cwd=REPO,
+            env=kept | _environment(folder) | {"HOME": str(folder)},
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+            preexec_fn=lambda: cgroups.join(groups),
+        )
+    (folder / "pid").write_text(str(process.pid))
+    while not (folder / "ready").exists():
+        if process.poll() is not None:
+            cgroups.remove(folder)
+            raise LabError(
+                f"The lab did not start:\n{(folder / 'log/lab.log').read_text()[-3000:]}"
+            )
+        time.sleep(0.1)
+
+
+def run(folder, command):
+    """Run a command inside the lab, and return its exit code."""
+    first = _first_process(folder)
+    if not first:
+        raise LabError(f"No lab is running in {folder}.")
+    enter = ["nsenter", f"--target={first}", *_NAMESPACES]
+    if Path(f"/proc/{first}/ns/user").readlink() != Path("/proc/self/ns/user").readlink():
+        enter += ["--user", "--preserve-credentials"]
+    kept = {name: value for name, value in os.environ.items() if "_proxy" not in name.lower()}
+    command = [*enter, "env", f"--chdir={Path.cwd()}", *command]
+    return subprocess.call(command, env=kept | _environment(folder))
+
+
+def down(folder):
+    if first := _first_process(folder):
+        os.kill(first, signal.SIGKILL)
+        while Path(f"/proc/{first}").exists():
+            time.sleep(0.05)
+    cgroups.remove(folder)
+
+
+@contextmanager
+def private(node):
+    """A lab for the length of a block. Its logs are kept if the block raises."""
+    folder = Path(tempfile.mkdtemp(prefix="acme-solver-lab-"))
+    try:
+        up(folder, node, outlive_caller=False)
+        yield folder
+    except BaseException:
+        down(folder)
+        shutil.rmtree(folder / "containerd", ignore_errors=True)
+        print(f"The lab's logs are in {folder / 'log'}", file=sys.stderr)
+        raise
+    down(folder)
+    shutil.rmtree(folder)
+
+
+def _environment(folder):
+    return {
+        "PATH": tools.search_path(),
+        "LAB_CACHE": str(tools.CACHE),
+        "LAB_DIR": str(folder),
+        "KUBECONFIG": str(folder / "kubeconfig"),
+    }
+
+
+def _first_process(folder):
+    with suppress(OSError, ValueError):
+        parent = int((folder / "pid").read_text())
+        first = int(Path(f"/proc/{parent}/task/{parent}/children").read_text())
+        # The number may have passed to a stranger since the lab ended.
+        if f"LAB_DIR={folder}\0".encode() in Path(f"/proc/{first}/environ").read_bytes():
+            return first
+    return None
