@@ -177,8 +177,9 @@ class AzureDns(RestProvider[AzureDnsConfig]):
                 reply = await self._send("DELETE", path, condition)
             if reply.ok:
                 return
-            # 409 is another operation still running on the set, or a CNAME at the name.
-            if reply.status != 412 and (reply.status != 409 or "CNAME" in _fault(reply).message):
+            # Other causes of 409, such as a CNAME or a resource lock, will not pass by themselves.
+            busy = reply.status == 409 and "operation is pending" in _fault(reply).message
+            if reply.status != 412 and not busy:
                 raise self._error(reply, zone)
 
     async def _send(

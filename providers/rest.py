@@ -21,6 +21,7 @@ from providers.errors import (
     ConfigError,
     CredentialsRefused,
     ProviderError,
+    ProviderTimeout,
     RecordRejected,
     Throttled,
 )
@@ -30,6 +31,7 @@ MAX_PAGES = 50
 MAX_RETRY_AFTER_SECONDS = 3600
 TIMEOUT_SECONDS = 20
 _ATTEMPTS = 8
+_EGRESS = "Check egress rules, DNS and the proxy variables."
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 T = TypeVar("T")
@@ -120,14 +122,14 @@ class Client:
                 body = await self._read(response)
                 return Reply(self.service, response.status, response.headers, body)
         except TimeoutError:
-            cause = f"no answer in {TIMEOUT_SECONDS} s"
+            raise ProviderTimeout(
+                f"{self.service} at {target.host} did not answer in {TIMEOUT_SECONDS} s. {_EGRESS}"
+            ) from None
         except aiohttp.ClientError as error:
             # The text of these errors can hold a proxy's password or the peer's bytes.
-            cause = type(error).__name__
-        raise ProviderError(
-            f"Cannot reach {self.service} at {target.host} ({cause}). "
-            "Check egress rules, DNS and the proxy variables."
-        )
+            raise ProviderError(
+                f"Cannot reach {self.service} at {target.host} ({type(error).__name__}). {_EGRESS}"
+            ) from None
 
     async def _read(self, response: aiohttp.ClientResponse) -> bytes:
         body = bytearray()

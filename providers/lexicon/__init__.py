@@ -7,6 +7,7 @@ call runs in a process of its own, with a deadline and with nothing of ours to f
 import asyncio
 import base64
 import contextlib
+import dataclasses
 import functools
 import importlib.util
 import json
@@ -17,6 +18,7 @@ import types
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar
+from weakref import WeakValueDictionary
 
 import msgspec
 
@@ -25,12 +27,21 @@ from providers.errors import (
     ConfigError,
     CredentialsRefused,
     ProviderError,
+    ProviderTimeout,
     ProviderUnavailable,
     RecordRejected,
     Throttled,
     ZoneNotFound,
 )
-from providers.lexicon.options import DEFAULTS, NOT_OFFERED, OFFERED, REQUIRED, Kind, options_of
+from providers.lexicon.options import (
+    DEFAULTS,
+    NOT_OFFERED,
+    OFFERED,
+    REQUIRED,
+    VALUES_PER_NAME,
+    Kind,
+    options_of,
+)
 
 PREFIX = "lexicon-"
 DEADLINE_SECONDS = 50
@@ -57,6 +68,7 @@ _ERRORS = {
         ZoneNotFound,
     )
 }
+_semaphores: WeakValueDictionary[object, asyncio.Semaphore] = WeakValueDictionary()
 
 
 class _Outcome(msgspec.Struct):
@@ -92,12 +104,16 @@ class Lexicon(Provider[ConfigT]):
             "present": present,
             "deadline": DEADLINE_SECONDS,
         }
+        # Issuers that hold copies of one credential take turns: lexicon has no compare-and-swap.
+        turn = _semaphore(1, name, zone, self.config)
+        # This bounds memory; per provider, so that a service that hangs holds up no other.
+        slot = _semaphore(_PROCESSES_PER_PROVIDER, name)
         try:
-            async with asyncio.timeout(DEADLINE_SECONDS), _slots(asyncio.get_running_loop(), name):
+            async with asyncio.timeout(DEADLINE_SECONDS), turn, slot:
                 answer = await _run_worker(json.dumps(order).encode())
             outcome = msgspec.json.decode(answer, type=_Outcome)
         except TimeoutError:
-            raise ProviderError(
+            raise ProviderTimeout(
                 f"{PREFIX}{name} did not finish in {DEADLINE_SECONDS} s and was stopped."
             ) from None
         except msgspec.DecodeError:
@@ -128,7 +144,13 @@ def load(full_name: str) -> type[Provider[Any]]:
         else:
             fields.append((_attribute(option), annotation | None, None))
     config = msgspec.defstruct(f"{name}_config", fields, bases=(Config,), kw_only=True)
-    body = {"lexicon_name": name, "__doc__": f"{name}, through dns-lexicon."}
+    body = {
+        "lexicon_name": name,
+        "capabilities": dataclasses.replace(
+            Lexicon.capabilities, values_per_name=VALUES_PER_NAME.get(name)
+        ),
+        "__doc__": f"{name}, through dns-lexicon.",
+    }
     base = Lexicon[config]  # type: ignore[valid-type]
     return types.new_class(f"lexicon_{name}", (base,), exec_body=lambda space: space.update(body))
 
@@ -160,10 +182,8 @@ def _checked_options(name: str, config: Config) -> dict[str, object]:
     return options
 
 
-@functools.lru_cache(maxsize=len(OFFERED))
-def _slots(loop: asyncio.AbstractEventLoop, name: str) -> asyncio.Semaphore:
-    """Bounds memory. It is per provider, so that a service that hangs holds up no other."""
-    return asyncio.Semaphore(_PROCESSES_PER_PROVIDER)
+def _semaphore(size: int, *key: object) -> asyncio.Semaphore:
+    return _semaphores.setdefault((asyncio.get_running_loop(), key), asyncio.Semaphore(size))
 
 
 def worker_environment() -> dict[str, str]:

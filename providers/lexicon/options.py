@@ -48,6 +48,7 @@ DEFAULTS = {
     "namecheap": {"auth_client_ip": "127.0.0.1"},
     "route53": {"private_zone": "false"},
 }
+VALUES_PER_NAME = {"duckdns": 1}
 
 OFFERED = {
     "aliyun": "auth_key_id auth_secret",
@@ -64,7 +65,7 @@ OFFERED = {
     "digitalocean": "auth_token",
     "dinahosting": "auth_username auth_password",
     "directadmin": "auth_password auth_username endpoint",
-    "dnsimple": "auth_token auth_username auth_password auth_2fa",
+    "dnsimple": "auth_token auth_username auth_password",
     "dnsmadeeasy": "auth_username auth_token",
     "dnspark": "auth_username auth_token",
     "dnspod": "auth_username auth_token",

@@ -15,7 +15,6 @@ import time
 from typing import Any
 
 import requests
-import tldextract
 from lexicon.config import ConfigResolver
 from lexicon.exceptions import AuthenticationError
 
@@ -38,13 +37,15 @@ class Failure(Exception):
 
 def build(order: dict[str, Any]) -> Any:
     # Not lexicon's Client: it downloads the public suffix list to guess a zone that we know.
-    # A few providers consult the list themselves; they get the copy that tldextract ships.
-    tldextract.extract = tldextract.TLDExtract(suffix_list_urls=(), cache_dir=None)
     name = order["provider"]
     settings = {"provider_name": name, "domain": order["zone"], "ttl": order["ttl"]}
     config = ConfigResolver().with_dict({**settings, name: order["options"]})
     try:
-        return importlib.import_module(f"lexicon._private.providers.{name}").Provider(config)
+        module = importlib.import_module(f"lexicon._private.providers.{name}")
+        if suffixes := getattr(module, "tldextract", None):
+            # A few providers consult the list themselves; they get the copy that tldextract ships.
+            suffixes.extract = suffixes.TLDExtract(suffix_list_urls=(), cache_dir=None)
+        return module.Provider(config)
     except (ImportError, NameError):
         # Providers swallow the failed import of their SDK, and stumble on its name later.
         raise Failure("ProviderUnavailable", f"install dns-lexicon[{name}].") from None
