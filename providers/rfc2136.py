@@ -29,6 +29,7 @@ from providers.errors import (
     RecordRejected,
     ZoneNotFound,
 )
+from providers.records import strings
 
 _ALGORITHMS = {
     "HMACMD5": dns.tsig.HMAC_MD5,
@@ -208,8 +209,7 @@ class Rfc2136(Provider[Rfc2136Config]):
 
 
 def _data(record: TxtRecord) -> TxtData:
-    raw = record.value.encode()
-    return TxtData(IN, TXT, [raw[at : at + 255] for at in range(0, len(raw) or 1, 255)])
+    return TxtData(IN, TXT, strings(record.value))
 
 
 def _parse_server(text: str) -> tuple[str, int]:
