@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import lru_cache
+from weakref import WeakKeyDictionary
 
 import dns.resolver
 from prometheus_client import CollectorRegistry, Counter
@@ -19,6 +20,7 @@ from solvers.dns01.transport import Transport
 from solvers.dns01.view import View
 
 _VIEWS_KEPT = 256
+_COUNTERS: WeakKeyDictionary[CollectorRegistry, Counter] = WeakKeyDictionary()
 
 
 class Engine:
@@ -37,12 +39,7 @@ class Engine:
         self._transport = Transport(clock)
         self._ledger = Ledger(clock)
         self._view_through = lru_cache(_VIEWS_KEPT)(self._new_view)
-        self._calls = Counter(
-            "acme_solver_provider_calls",
-            "Calls to DNS providers.",
-            ["provider", "call", "outcome"],
-            registry=registry,
-        )
+        self._calls = _calls_counter(registry)
 
     def account(self, name: str, client: Client) -> Account:
         """Make one for each set of credentials. Closing it closes the client."""
@@ -74,6 +71,16 @@ class Engine:
         return View(
             self._transport, self._clock, resolvers, recursive_only, self._authoritative_port
         )
+
+
+def _calls_counter(registry: CollectorRegistry) -> Counter:
+    """A registry outlives an engine: the controller makes one for each spell of leadership."""
+    if registry not in _COUNTERS:
+        labels = ["provider", "call", "outcome"]
+        _COUNTERS[registry] = Counter(
+            "acme_solver_provider_calls", "Calls to DNS providers.", labels, registry=registry
+        )
+    return _COUNTERS[registry]
 
 
 def _system_resolvers() -> list[Server]:

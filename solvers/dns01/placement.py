@@ -23,6 +23,7 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
     """The name that the CA asks for."""
     name: str
     zone: str
+    """Empty for a value that someone else wrote, until its place has been looked up."""
     value: str
     ttl: int
     slot: str | None = None
@@ -35,7 +36,7 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
         return TxtRecord(self.name, self.value, self.ttl, self.origin.removeprefix(PREFIX))
 
     def __str__(self) -> str:
-        return f'{self.name}. TXT "{self.value}" in zone {self.zone}'
+        return f'{self.name}. TXT "{self.value}"' + (f" in zone {self.zone}" if self.zone else "")
 
 
 async def place(

@@ -23,7 +23,6 @@ from solvers.reasons import Blocked, Reason
 
 Save = Callable[[Entry], Awaitable[object]]
 
-_SIBLING_ARRIVAL = 3.0
 _SIBLING_LAG = 20.0
 
 
@@ -44,8 +43,8 @@ class Publication:
         self.blocked: Blocked | None = None
         """What `until_ready` last waited for."""
         self.warning: Blocked | None = None
-        self.expects_sibling = False
-        """Whether a second value is about to come to this name, as for an apex and its wildcard."""
+        self.sibling_wait = 0.0
+        """How long to expect a second value at this name, as for an apex and its wildcard."""
         self.may_land_late = False
         """Whether a write was given up on, and could still be applied after the cleanup."""
         self.touched = False
@@ -64,6 +63,19 @@ class Publication:
         self.touched = True
         if entry.slot:
             self._ledger.slots(entry.slot).recall(entry.value, entry.older)
+
+    def configure(self, settings: Settings) -> None:
+        if settings != self.settings:
+            self.settings, self._placed = settings, None
+            self._writer.reset()
+
+    @property
+    def needs_write(self) -> bool:
+        return not self._written or self._readiness.vanished
+
+    @property
+    def needs_removal(self) -> bool:
+        return self.touched or self._writer.pending is not None
 
     async def publish(self, account: Account, save: Save, patience: float | None = None) -> None:
         """Write the value unless it is written. `save` gets each new entry before its write."""
@@ -127,11 +139,16 @@ class Publication:
             self.close()
             self._leaving = True
             self._writer.reset()
+        if self.entry and self.touched and not self.entry.zone:
+            self._writer.require_due(account)
+            self.entry = await self._place(account)
         if self.entry and self.touched:
             await self._remove(account, self.entry, patience)
 
     async def is_visible(self) -> bool | None:
         """Whether any server shows the value where it was written; None if none can be asked."""
+        if self.entry and not self.entry.zone and self.settings.follow_cnames:
+            return None
         shown = await self._shown(self.entry.name) if self.entry else set()
         return None if shown is None else self.value in shown
 
@@ -145,16 +162,19 @@ class Publication:
                 self._visit = self._visit._replace(ended=self._clock.monotonic())
                 self._ledger.note_visit(self.entry.name, self._visit)
 
+    async def _place(self, account: Account) -> Entry:
+        view = self._views(self.settings)
+        try:
+            entry, self.warning = await place(view, account, self.name, self.value, self.settings)
+        except Blocked as failure:
+            raise self._writer.back_off(failure) from None
+        return entry
+
     async def _start_add(self, account: Account, save: Save) -> None:
-        if not self._placed:
-            view = self._views(self.settings)
-            try:
-                self._placed, self.warning = await place(
-                    view, account, self.name, self.value, self.settings
-                )
-            except Blocked as failure:
-                raise self._writer.back_off(failure) from None
-        entry = self._placed
+        entry = self._placed = self._placed or await self._place(account)
+        if self.entry and not self.entry.zone:
+            await save(entry)
+            self.recall(entry)
         if self.entry and (self.entry.name, self.entry.zone) == (entry.name, entry.zone):
             entry = replace(entry, older=self.entry.older)
         elif self.entry:
@@ -286,7 +306,7 @@ class Publication:
             self._ledger.drop_slots_if_idle(entry.slot)
 
     def _require_waits_over(self, entry: Entry) -> None:
-        if (ready_at := self._readiness.ready_at) is None:
+        if self._visit or (ready_at := self._readiness.ready_at) is None:
             return
         now = self._clock.monotonic()
         others = self._ledger.others(entry.name, self)
@@ -303,10 +323,10 @@ class Publication:
             )
             raise Blocked(Reason.SETTLING, message, wait)
         siblings = others + self._ledger.others(self.name, self)
-        absent = self.expects_sibling and not siblings and not visits
+        absent = not siblings and not visits
         lagging = any(
             o._readiness.ready_at is None and not (o._failing or o._visit) for o in siblings
         )
-        if now - ready_at < (_SIBLING_ARRIVAL if absent else _SIBLING_LAG if lagging else 0):
+        if now - ready_at < (self.sibling_wait if absent else _SIBLING_LAG if lagging else 0):
             message = f"Waiting for the other value at {entry.name}, so that the CA sees both."
             raise Blocked(Reason.SETTLING, message, max(0.05, (now - ready_at) / 4))

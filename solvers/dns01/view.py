@@ -80,7 +80,7 @@ class View:
             zone = await self._zone_of(parent(name))
         if not need_alias:
             return Node(zone, None, answered=True)
-        reply = await self._resolve(name, CNAME)
+        reply = await self.resolve(name, CNAME)
         return Node(zone, _alias(reply, name), reply.rcode() == dns.rcode.NOERROR)
 
     async def is_wildcard_alias(self, name: str, node: Node) -> bool:
@@ -150,7 +150,7 @@ class View:
         if not self.recursive_only:
             with suppress(Blocked):
                 return await self._ask_zone(zone, name, rdtype)
-        return await self._resolve(name, rdtype)
+        return await self.resolve(name, rdtype)
 
     async def _ask_zone(
         self, zone: str, name: str, rdtype: RdataType, referral: Message | None = None
@@ -174,7 +174,7 @@ class View:
         async def load() -> tuple[list[Server], float]:
             replies = [referral] if referral else []
             try:
-                replies.insert(0, await self._resolve(zone, NS))
+                replies.insert(0, await self.resolve(zone, NS))
             except Blocked:
                 if not referral:
                     raise
@@ -194,7 +194,7 @@ class View:
         for rdtype in (A, AAAA):
             with suppress(Blocked):
                 rrsets += [
-                    r for r in (await self._resolve(host, rdtype)).answer if r.rdtype == rdtype
+                    r for r in (await self.resolve(host, rdtype)).answer if r.rdtype == rdtype
                 ]
         glue = [r for rdtype in (A, AAAA) if (r := _rrset(delegation.additional, host, rdtype))]
         return {record.address for rrset in rrsets or glue for record in rrset}
@@ -213,7 +213,7 @@ class View:
 
     async def _zone_shown_at(self, name: str) -> str:
         async def load() -> tuple[str, float]:
-            reply = await self._resolve(name, SOA)
+            reply = await self.resolve(name, SOA)
             # Beside a CNAME, the SOA is that of the target's zone.
             if _alias(reply, name):
                 return "", _MAX_CACHE_SECONDS
@@ -222,7 +222,7 @@ class View:
 
         return await self._zones.get(name, load)
 
-    async def _resolve(self, name: str, rdtype: RdataType) -> Message:
+    async def resolve(self, name: str, rdtype: RdataType) -> Message:
         failures = []
         for server in sorted(self._resolvers, key=self._transport.is_silent):
             try:
