@@ -24,7 +24,8 @@ from yarl import URL
 
 from providers.api import Capabilities, Config, Context, Secret, TxtRecord
 from providers.errors import ConfigError, CredentialsRefused, ProviderError, ZoneNotFound
-from providers.rest import Reply, RestProvider, by_name, header_value, quoted
+from providers.records import by_name
+from providers.rest import Reply, RestProvider, header_value, quoted
 
 _API_HOST = re.compile(r"(?:https://)?((?:[a-z0-9-]{1,63}\.){1,4}akamaiapis\.net)/?")
 _MAX_SIGNED_BYTES = 131072

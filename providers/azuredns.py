@@ -22,7 +22,8 @@ from providers.errors import (
     ProviderError,
     ZoneNotFound,
 )
-from providers.rest import Reply, RestProvider, by_name, relative_name
+from providers.records import by_name
+from providers.rest import Reply, RestProvider, relative_name
 
 
 class Cloud(NamedTuple):

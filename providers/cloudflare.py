@@ -11,7 +11,8 @@ import msgspec
 
 from providers.api import Capabilities, Config, Context, Secret, TxtRecord
 from providers.errors import ConfigError, CredentialsRefused, ProviderError, ZoneNotFound
-from providers.rest import MAX_PAGES, Reply, RestProvider, by_name, header_value, quoted
+from providers.records import by_name
+from providers.rest import MAX_PAGES, Reply, RestProvider, header_value, quoted
 
 _MIN_TTL, _MAX_TTL = 60, 86400
 # The record is already there (81057, 81058) or already gone (81044).

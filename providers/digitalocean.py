@@ -8,7 +8,8 @@ import msgspec
 
 from providers.api import Capabilities, Config, Context, Secret, TxtRecord
 from providers.errors import ProviderError, ZoneNotFound
-from providers.rest import MAX_PAGES, Reply, RestProvider, by_name, header_value, relative_name
+from providers.records import by_name
+from providers.rest import MAX_PAGES, Reply, RestProvider, header_value, relative_name
 
 _MIN_TTL = 30
 _GRANT = "Check the token, and give it the scopes domain:read, domain:create and domain:delete."

@@ -8,7 +8,7 @@ import asyncio
 import math
 import random
 import urllib.request
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -16,7 +16,7 @@ import aiohttp
 import msgspec
 from yarl import URL
 
-from providers.api import ConfigT, Context, Provider, Secret, TxtRecord
+from providers.api import ConfigT, Context, Provider, Secret
 from providers.errors import (
     ConfigError,
     CredentialsRefused,
@@ -178,14 +178,6 @@ def header_value(field: str, value: Secret | str) -> str:
     if not (text.isascii() and text.isprintable()):
         raise ConfigError(f"{field} holds a line break or a character that is not printable ASCII.")
     return text
-
-
-def by_name(records: Iterable[TxtRecord]) -> dict[str, list[TxtRecord]]:
-    """The records under each name, each value once."""
-    groups: dict[str, list[TxtRecord]] = {}
-    for record in {(r.name, r.value): r for r in records}.values():
-        groups.setdefault(record.name, []).append(record)
-    return groups
 
 
 def relative_name(name: str, zone: str) -> str:

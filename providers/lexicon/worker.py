@@ -39,7 +39,8 @@ def build(order: dict[str, Any]) -> Any:
     # Not lexicon's Client: it downloads the public suffix list to guess a zone that we know.
     name = order["provider"]
     settings = {"provider_name": name, "domain": order["zone"], "ttl": order["ttl"]}
-    config = ConfigResolver().with_dict({**settings, name: order["options"]})
+    config = ConfigResolver()  # type: ignore[no-untyped-call]
+    config.with_dict({**settings, name: order["options"]})
     try:
         module = importlib.import_module(f"lexicon._private.providers.{name}")
         if suffixes := getattr(module, "tldextract", None):

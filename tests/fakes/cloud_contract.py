@@ -1,11 +1,13 @@
 """The conformance kit, and what else every provider with a `JsonService` fake must do."""
 
+import asyncio
 from dataclasses import replace
 
 import pytest
 
 from providers import Context, RecordRejected, Throttled, TxtRecord, ZoneNotFound
 from providers.testing import Conformance
+from tests.services.dns01_rig import Rig, label
 
 ZONE = "example.test"
 
@@ -24,6 +26,17 @@ class CloudConformance(Conformance):
 
 class CloudBehaviour:
     """The module also supplies `client`: the provider, opened from an Issuer's block."""
+
+    async def test_the_engine_proves_a_name_and_its_wildcard_and_cleans_up(self, cloud, client):
+        domain, before = f"{label()}.{ZONE}", cloud.bind.snapshot(ZONE)
+        async with Rig(cloud.bind) as rig:
+            account = rig.engine.account(client.name, client)
+            rig.push_async_callback(account.close)
+            both = [rig.open(domain, "apex"), rig.open(f"*.{domain}", "wildcard")]
+            await rig.hurried(asyncio.gather(*(rig.ready(one, account) for one in both)))
+            assert cloud.bind.txt(f"_acme-challenge.{domain}") == ["apex", "wildcard"]
+            await rig.hurried(asyncio.gather(*(one.withdraw(account) for one in both)))
+        assert cloud.bind.snapshot(ZONE) == before
 
     async def test_values_at_the_apex_and_split_values_are_kept(self, cloud, client):
         cloud.seed(ZONE, ["v=spf1 -all", "k" * 300], 3600)

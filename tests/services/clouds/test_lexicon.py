@@ -79,7 +79,9 @@ class TestPowerDns(Conformance):
     provider = lexicon.load("lexicon-powerdns")
 
     @pytest.fixture(autouse=True)
-    def _server(self, powerdns):
+    def _server(self, powerdns, monkeypatch):
+        # Each call starts a process, and the writers take turns, so more rounds would add nothing.
+        monkeypatch.setattr("providers.testing._RACES", 1)
         self.url, self.seed = powerdns.url, powerdns.seed
         self.read, self.read_ttl = powerdns.txt, powerdns.ttl
 
