@@ -1,4 +1,4 @@
-"""`acme-solver serve` and `acme-solver serve clients`."""
+"""`acme-solver serve`, and the commands that help to set it up."""
 
 import asyncio
 import gc
@@ -144,6 +144,16 @@ def _clients(config: Path | None, state_dir: str | None) -> Iterator[Clients]:
             click.echo(f"No server has used {folder} yet. Check --state-dir.", err=True)
         with closing(open_store(folder)) as db:
             yield Clients(db)
+
+
+@command.command()
+@click.argument("key_file", type=_FILE)
+def thumbprint(key_file: Path) -> None:
+    """Print the thumbprint of an ACME account's key."""
+    from solvers.standalone.thumbprint import of_key_file
+
+    with _explaining_errors():
+        click.echo(of_key_file(key_file))
 
 
 @command.group()

@@ -224,7 +224,7 @@ def _record_of(message: _Message) -> tuple[str, str]:
     if message.domain and message.key_auth:
         domain = message.domain.strip().removeprefix("*.")
         name = names.dns_name(f"{names.CHALLENGE_LABEL}.{domain}")
-        return name, names.txt_value(message.key_auth)
+        return name, names.digest_of(message.key_auth)
     raise ValueError("Send fqdn and value, or domain and keyAuth")
 
 

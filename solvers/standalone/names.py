@@ -84,6 +84,6 @@ def check_key_authorization(token: str, key_authorization: str) -> None:
         raise ValueError("keyAuth must be the token, a dot and the account key's thumbprint")
 
 
-def txt_value(key_authorization: str) -> str:
-    digest = hashlib.sha256(key_authorization.encode()).digest()
+def digest_of(text: str) -> str:
+    digest = hashlib.sha256(text.encode()).digest()
     return base64.urlsafe_b64encode(digest).rstrip(b"=").decode()

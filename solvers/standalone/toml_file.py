@@ -91,7 +91,8 @@ class TomlFile:
                 here = (*table, *_parts(pair[1]))
             else:
                 continue
-            for length in range(1, len(here) + 1):
+            lines[here] = number
+            for length in range(1, len(here)):
                 lines.setdefault(here[:length], number)
         folded = tuple(fold(part) if isinstance(part, str) else part for part in place)
         return next(

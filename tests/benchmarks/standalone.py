@@ -1,0 +1,214 @@
+"""The standalone server's start, memory and request rate, beside bare aiohttp and nginx.
+
+    python -m tests.benchmarks.standalone
+
+The servers take turns in short rounds, so that other load on the machine falls on all alike.
+It exits 1 if a target is missed.
+"""
+
+import argparse
+import asyncio
+import os
+import re
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+
+from solvers.http01.responder import CHALLENGE_PATH
+from solvers.standalone.store import open_store, transaction
+from tests.lab.bind import free_port
+from tests.standalone_rig import PROGRAM, THUMBPRINT, Process, exchange
+
+HOST = "www.example.test"
+MANY = 100_000
+
+# aiohttp's low-level server, with no router, log or look-up: the least that it can do.
+BARE = """
+import asyncio, sys
+from aiohttp import web
+
+async def handle(request):
+    return web.Response(body=b"x" * 87)
+
+async def main():
+    server = web.Server(handle, access_log=None)
+    listening = await asyncio.get_running_loop().create_server(server, "127.0.0.1", int(sys.argv[1]))
+    await listening.serve_forever()
+
+asyncio.run(main())
+"""
+NGINX = """
+daemon off; master_process off; pid nginx.pid; error_log stderr;
+events {{}}
+http {{
+    access_log off;
+    client_body_temp_path t; proxy_temp_path t; fastcgi_temp_path t;
+    uwsgi_temp_path t; scgi_temp_path t;
+    server {{ listen 127.0.0.1:{port}; root .; }}
+}}
+"""
+# Each request asks for any of the stored tokens, so that no small cache can flatter the result.
+REQUESTS = """
+request = function()
+  local number = math.random({count}) - 1
+  return "GET {path}" .. string.format("%043d", number) .. " HTTP/1.1\\r\\nHost: {host}\\r\\n\\r\\n"
+end
+"""
+ZONE = '[[zones]]\nname = "example.test"\nprovider = "rfc2136"\nconfig.nameserver = "127.0.0.1"\n'
+
+
+def token(number):
+    return f"{number:043d}"
+
+
+def folder_with_tokens(folder, count):
+    expires = time.time() + 86_400
+    rows = ((token(n), HOST, f"{token(n)}.{THUMBPRINT}", "admin", expires) for n in range(count))
+    with closing(open_store(folder / "state")) as db, transaction(db):
+        db.executemany("INSERT INTO tokens VALUES (?, ?, ?, ?, ?)", rows)
+    return folder
+
+
+def wait_for_answer(address):
+    request = f"GET {CHALLENGE_PATH}{token(0)} HTTP/1.1\r\nHost: {HOST}\r\n\r\n".encode()
+    deadline = time.monotonic() + 60
+    while True:
+        try:
+            assert b" 200 " in asyncio.run(exchange(address, request))
+            return
+        except ConnectionError:
+            assert time.monotonic() < deadline, f"Nothing answers at {address}"
+            time.sleep(0.005)
+
+
+@contextmanager
+def running(command, port):
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+        try:
+            wait_for_answer(f"127.0.0.1:{port}")
+            yield process
+        finally:
+            process.kill()
+
+
+def peak_mib(process):
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(re.search(r"VmHWM:\s+(\d+)", status)[1]) / 1024
+
+
+def cpu_seconds(process):
+    fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def measure_start(start, repeats=5):
+    """Median seconds until it answers, seconds of CPU, and MiB."""
+    samples = []
+    for _ in range(repeats):
+        began = time.monotonic()
+        with start() as process:
+            samples.append((time.monotonic() - began, cpu_seconds(process), peak_mib(process)))
+    return [statistics.median(column) for column in zip(*samples, strict=True)]
+
+
+@contextmanager
+def serve(folder, *flags):
+    with Process(folder, *flags) as server:
+        wait_for_answer(server.http_address)
+        yield server.process
+
+
+def respond():
+    port = free_port()
+    flags = ["--listen-host=127.0.0.1", f"--listen-port={port}", f"--domain={HOST}"]
+    return running([PROGRAM, "respond", *flags, f"--token={token(0)}", "--key=k"], port)
+
+
+def load(folder, address, process, tokens, seconds):
+    """Requests a second, and requests for each second of the server's CPU."""
+    script = folder / "requests.lua"
+    script.write_text(REQUESTS.format(count=tokens, path=CHALLENGE_PATH, host=HOST))
+    before = cpu_seconds(process)
+    wrk = ["wrk", "-t1", "-c32", f"-d{seconds}s", "-s", script, f"http://{address}"]
+    report = subprocess.run(wrk, capture_output=True, text=True, check=True).stdout
+    assert "Non-2xx" not in report, report
+    requests = int(re.search(r"(\d+) requests in", report)[1])
+    rate = float(re.search(r"Requests/sec:\s+(\S+)", report)[1])
+    return rate, requests / (cpu_seconds(process) - before)
+
+
+def measure_rates(folder, one, many, rounds, seconds):
+    challenges = folder / CHALLENGE_PATH.strip("/")
+    challenges.mkdir(parents=True)
+    (challenges / token(0)).write_text(f"{token(0)}.{THUMBPRINT}")
+    bare_port, nginx_port = free_port(), free_port()
+    (folder / "nginx.conf").write_text(NGINX.format(port=nginx_port))
+    nginx = [shutil.which("nginx") or "/usr/sbin/nginx", "-p", folder, "-c", "nginx.conf"]
+    with ExitStack() as stack:
+        bare = stack.enter_context(running([sys.executable, "-c", BARE, str(bare_port)], bare_port))
+        static = stack.enter_context(running([*nginx, "-e", "stderr"], nginx_port))
+        small, large = stack.enter_context(Process(one)), stack.enter_context(Process(many))
+        servers = {
+            "bare aiohttp": (f"127.0.0.1:{bare_port}", bare, 1),
+            "serve, 1 token": (small.http_address, small.process, 1),
+            f"serve, {MANY:,} tokens": (large.http_address, large.process, MANY),
+            "nginx, a static file": (f"127.0.0.1:{nginx_port}", static, 1),
+        }
+        samples = {name: [] for name in servers}
+        for _ in range(rounds):
+            for name, server in servers.items():
+                samples[name].append(load(folder, *server, seconds))
+        return samples, peak_mib(large.process)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--seconds", type=int, default=1, help="for each server in each round")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        one, many = folder_with_tokens(folder / "one", 1), folder_with_tokens(folder / "many", MANY)
+        (one / "zone.toml").write_text(ZONE)
+        starts = {
+            "serve": measure_start(lambda: serve(one)),
+            f"serve, {MANY:,} tokens": measure_start(lambda: serve(many)),
+            "serve, an rfc2136 zone": measure_start(lambda: serve(one, "--config=zone.toml")),
+        }
+        pod = measure_start(respond)
+        samples, loaded_mib = measure_rates(folder, one, many, options.rounds, options.seconds)
+
+    print(f"{'':24}{'ready, s':>12}{'CPU, s':>12}{'MiB':>12}")
+    for name, (ready, cpu, mib) in (starts | {"respond": pod}).items():
+        print(f"{name:24}{ready:12.2f}{cpu:12.2f}{mib:12.1f}")
+
+    print(f"\n{'':24}{'requests/s':>12}{'of bare':>12}{'per CPU s':>12}{'of bare':>12}")
+    shares = []
+    for name, rounds in samples.items():
+        pairs = list(zip(rounds, samples["bare aiohttp"], strict=True))
+        rate, per_cpu = (statistics.median(ours[i] for ours in rounds) for i in (0, 1))
+        share, cpu_share = (statistics.median(a[i] / b[i] for a, b in pairs) for i in (0, 1))
+        print(f"{name:24}{rate:12,.0f}{share:12.0%}{per_cpu:12,.0f}{cpu_share:12.0%}")
+        shares.append(share)
+
+    most_mib = max(loaded_mib, *(mib for _, _, mib in starts.values()))
+    targets = {
+        "serve is ready in under 1 s": max(ready for ready, _, _ in starts.values()) < 1,
+        f"serve stays under 60 MiB ({most_mib:.1f} at most)": most_mib < 60,
+        "respond stays under 40 MiB": pod[2] < 40,
+        "serve has at least 80% of the bare rate": min(shares[1:3]) >= 0.8,
+        f"{MANY:,} tokens leave the rate within 10%": shares[2] >= 0.9 * shares[1],
+    }
+    print()
+    for target, met in targets.items():
+        print(f"{'met   ' if met else 'MISSED'}  {target}")
+    sys.exit(not all(targets.values()))
+
+
+if __name__ == "__main__":
+    main()
