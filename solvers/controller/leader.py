@@ -19,6 +19,9 @@ from solvers.kube.objects import Lease
 log = structlog.get_logger()
 
 _STANDBY_POLL = 1.0
+SOURCES_ANNOTATION = "acme-solver.io/sources"
+NAMESPACES_ANNOTATION = "acme-solver.io/namespaces"
+STANDING_DOWN_ANNOTATION = "acme-solver.io/standing-down"
 _UNCLEAN = "acme-solver.io/calls-cut-short"
 
 
@@ -33,6 +36,11 @@ def leader_lease_name(install_id: str, lease_namespace: str) -> str:
 class Election:
     def __init__(self, api: Api, settings: Settings, clock: Clock) -> None:
         """Give it an `api` of its own, so that a renewal never queues behind other calls."""
+        self.notices = {
+            SOURCES_ANNOTATION: ",".join(sorted(settings.sources)),
+            NAMESPACES_ANNOTATION: ",".join(settings.namespaces),
+        }
+        """Published on the Lease with each renewal, for `explain`."""
         self._api = api
         self._settings = settings
         self._clock = clock
@@ -132,7 +140,7 @@ class Election:
                 "name": self._name,
                 "namespace": self._settings.lease_namespace,
                 "labels": {INSTALL_LABEL: self._settings.install_id},
-                "annotations": annotations or {},
+                "annotations": self.notices | (annotations or {}),
             },
             "spec": {
                 "holderIdentity": holder,

@@ -87,12 +87,13 @@ class Leases:
     async def write(self, key: str, seen: Lease | None, entry: Journal | None) -> Lease | None:
         """Create the Lease, swap it, or (with no entry) delete it."""
         try:
-            if seen is None:
-                return entry and await self._cache.create(self._api, self._manifest(key, entry))
             if entry is None:
-                await self._cache.delete(self._api, seen.metadata, unchanged=True)
+                if seen:
+                    await self._cache.delete(self._api, seen.metadata, unchanged=True)
                 return None
             manifest = self._manifest(key, entry)
+            if seen is None:
+                return await self._cache.create(self._api, manifest)
             return self._cache.learn(
                 await self._api.replace(self._cache.kind, seen.metadata, manifest)
             )

@@ -169,8 +169,6 @@ class Blueprint:
         }
         if not defaults.cert_manager_image:
             container["args"].insert(0, "respond")
-            # Loading CA certificates, which it never needs, is a quarter of the responder's start.
-            container["env"] = [{"name": "SSL_CERT_FILE", "value": "/dev/null"}]
         if challenge.wait_instead_of_check is not None:
             # Otherwise the self-check tells, up to a second sooner than a probe could.
             container["readinessProbe"] = {"tcpSocket": {"port": PORT}, "periodSeconds": 1}

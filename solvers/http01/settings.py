@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeVar
 
 import msgspec
@@ -116,10 +116,10 @@ def read_settings(block: Mapping[str, Any], options: Mapping[str, str]) -> Http0
         except (ValueError, RecursionError) as error:
             raise _bad_option(name, str(error)) from None
 
-    host, port = option("http01-self-check-address", _address, ("", None))
+    detour = option("http01-self-check-address", _address, Detour())
     return Http01Settings(
         routing=None if option("http01-external-responder", _boolean, False) else _routing(block),
-        detour=Detour(host, port, option("http01-proxy-protocol", _boolean, False)),
+        detour=replace(detour, proxy_protocol=option("http01-proxy-protocol", _boolean, False)),
         settle_time=option("http01-settle-time", parse_duration, 0.0),
         path_type=option("http01-path-type", _path_type, ""),
         service_annotations=option("http01-service-annotations", _string_map, {}),
@@ -192,8 +192,8 @@ def _string_map(text: str) -> dict[str, str]:
         raise ValueError('it must be a JSON object of strings, such as {"name": "value"}') from None
 
 
-def _address(text: str) -> tuple[str, int | None]:
+def _address(text: str) -> Detour:
     match = re.fullmatch(r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]{1,253}))(?::([0-9]{1,5}))?", text, re.A)
     if not match or not 0 < int(match[3] or 80) < 65536:
         raise ValueError("it must be HOST or HOST:PORT, with an IPv6 address in brackets")
-    return match[1] or match[2], int(match[3]) if match[3] else None
+    return Detour(match[1] or match[2], int(match[3]) if match[3] else None)

@@ -153,7 +153,7 @@ class Api:
         return deleted if lingers else None
 
     async def post(self, path: str, body: Manifest) -> bytes:
-        """For calls that store nothing, such as a token request. The caller vouches for the path."""
+        """For calls that store nothing, such as a token request. The path must be trusted."""
         return await self._transport.request("POST", path, {}, msgspec.json.encode(body))
 
     async def _change(self, method: str, path: str, body: Manifest) -> bytes:

@@ -35,7 +35,7 @@ class Cache(Generic[T]):
         labels: Mapping[str, str | None] | None = None,
         index: Callable[[T], Iterable[str]] = lambda _: (),
     ) -> None:
-        """A label whose value is None only has to be present. `index` gives the terms for `find`."""
+        """A label whose value is None only has to be present. `index` gives `find` its terms."""
         self.kind = kind
         self.scopes = tuple(namespaces) or ("",)
         self.served = True
@@ -83,11 +83,12 @@ class Cache(Generic[T]):
 
     async def delete(
         self, api: Api, seen: Meta, *, unchanged: bool = False, force: bool = False
-    ) -> None:
+    ) -> T | None:
+        """Returns the object if it lingers."""
         if lingering := await api.delete(self.kind, seen, unchanged=unchanged, force=force):
-            self.learn(lingering)
-        else:
-            self._learn_gone(seen)
+            return self.learn(lingering)
+        self._learn_gone(seen)
+        return None
 
     def learn(self, obj: T) -> T:
         """Take in the result of one of our own calls."""

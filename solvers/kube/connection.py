@@ -76,7 +76,7 @@ async def load_credentials(kubeconfig: str | None, context: str | None = None) -
             f"Cannot use {path or 'the ServiceAccount of this pod'}: {cause}. "
             "Name a kubeconfig with --kubeconfig or $KUBECONFIG."
         ) from None
-    namespace = loader.current_context["context"].get("namespace", "default")
+    namespace = (loader.current_context or {}).get("context", {}).get("namespace", "default")
     return Credentials(configuration, namespace, loader)
 
 
@@ -121,7 +121,7 @@ class HttpTransport:
         # The library's own request() would encode the body a second time.
         reply = await self._client.pool_manager.request(
             method,
-            configuration.host.rstrip("/") + path,
+            str(configuration.host).rstrip("/") + path,
             params=query,
             data=body,
             headers=headers,

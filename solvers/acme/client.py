@@ -1,0 +1,181 @@
+"""One ACME account's calls. It never registers or changes the account."""
+
+import asyncio
+import math
+from collections import OrderedDict, deque
+from collections.abc import Callable
+
+import msgspec
+
+from solvers.acme.jws import AccountKey
+from solvers.acme.replies import Authorization, read_authorization, read_problem, read_retry_after
+from solvers.acme.wire import NoReply, Reply, Wire
+from solvers.challenge import Outcome
+from solvers.clock import Clock
+from solvers.reasons import Blocked, Reason
+from solvers.text import timestamp
+
+# Let's Encrypt allows a burst of ten requests for a nonce.
+_CALLS_AT_ONCE = 8
+_NONCE_ATTEMPTS = 8
+_UNTIMED_RATE_LIMIT = 60.0
+_ACCEPTS_REMEMBERED = 4096
+
+
+class CaError(Blocked):
+    """Never final: only the authorization's own status ends a challenge."""
+
+    def __init__(
+        self, reason: Reason, message: str, retry_after: float | None = None, *, status: int = 0
+    ) -> None:
+        super().__init__(reason, message, retry_after)
+        self.status = status
+        self.may_have_landed = False
+
+
+class _Directory(msgspec.Struct, rename="camel"):
+    new_nonce: str
+
+
+class AcmeClient:
+    def __init__(
+        self,
+        wire: Wire,
+        directory_url: str,
+        account_url: str,
+        key: AccountKey,
+        clock: Clock,
+        count: Callable[[str, str], None],
+    ) -> None:
+        """`count` is told the name and the outcome of each request."""
+        self.key = key
+        self._wire = wire
+        self._directory_url = directory_url
+        self._account_url = account_url
+        self._clock = clock
+        self._count = count
+        self._slots = asyncio.Semaphore(_CALLS_AT_ONCE)
+        self._nonces: deque[str] = deque(maxlen=_CALLS_AT_ONCE * 2)
+        self._nonce_url = ""
+        self._pause: tuple[float, Reason, str] | None = None
+        self._accepted: OrderedDict[str, None] = OrderedDict()
+
+    async def authorization(self, url: str, challenge_url: str) -> Authorization:
+        reply = await self._post("authorization", url, b"")
+        if reply.status in (404, 410) and "Replay-Nonce" not in reply.headers:
+            # A proxy says 404 too while the CA is down. Getting a new nonce shows that it is up.
+            self._nonces.clear()
+            reply = await self._post("authorization", url, b"")
+        if reply.status in (404, 410):
+            return Authorization(Outcome.EXPIRED, "the authorization no longer exists")
+        self._require_success(reply)
+        try:
+            return read_authorization(reply, challenge_url, self._clock.now())
+        except ValueError as error:
+            raise _unavailable(str(error)) from None
+
+    async def accept(self, url: str, before_sending: Callable[[], None]) -> None:
+        """Tell the CA to validate. Challenges in two namespaces may share the URL."""
+        if url in self._accepted:
+            return
+        self._accepted[url] = None
+        try:
+            self._require_success(await self._post("accept", url, b"{}", before_sending))
+        except BaseException:
+            self._accepted.pop(url, None)
+            raise
+        if len(self._accepted) > _ACCEPTS_REMEMBERED:
+            self._accepted.popitem(last=False)
+
+    async def close(self) -> None:
+        await self._wire.close()
+
+    async def _post(
+        self, call: str, url: str, payload: bytes, before_sending: Callable[[], None] | None = None
+    ) -> Reply:
+        async with self._slots:
+            for _ in range(_NONCE_ATTEMPTS):
+                nonce = self._nonces.pop() if self._nonces else await self._new_nonce()
+                if before_sending:
+                    before_sending()
+                body = self.key.sign(self._account_url, url, nonce, payload)
+                reply = await self._send(call, "POST", url, body)
+                if fresh := reply.headers.get("Replay-Nonce"):
+                    self._nonces.append(fresh)
+                if reply.status != 400 or read_problem(reply).kind != "badNonce":
+                    return reply
+                if not fresh:
+                    self._nonces.clear()
+        raise _unavailable("it refuses every nonce")
+
+    async def _new_nonce(self) -> str:
+        if not self._nonce_url:
+            reply = await self._send("directory", "GET", self._directory_url)
+            self._require_success(reply)
+            try:
+                self._nonce_url = msgspec.json.decode(reply.body, type=_Directory).new_nonce
+            except (ValueError, RecursionError):
+                raise _unavailable("spec.acme.server is not an ACME directory") from None
+        reply = await self._send("nonce", "HEAD", self._nonce_url)
+        if reply.status >= 300 or "Replay-Nonce" not in reply.headers:
+            self._nonce_url = ""
+            raise _unavailable(f"it gave no nonce (HTTP {reply.status})")
+        return reply.headers["Replay-Nonce"]
+
+    async def _send(self, call: str, method: str, url: str, body: bytes | None = None) -> Reply:
+        """Raises for an outage or a rate limit, which pauses the whole account."""
+        self._respect_pause()
+        try:
+            reply = await self._wire.send(method, url, body)
+        except NoReply as cause:
+            self._count(call, "error")
+            error = _unavailable(str(cause))
+            error.may_have_landed = cause.sent and call == "accept"
+            raise error from None
+        problem = read_problem(reply) if reply.status >= 400 else None
+        limited = reply.status == 429 or bool(problem and problem.kind == "rateLimited")
+        routine = reply.status < 300 or bool(problem and problem.kind == "badNonce")
+        self._count(call, "throttled" if limited else "ok" if routine else "error")
+        if not limited and reply.status < 500:
+            return reply
+
+        wait = read_retry_after(reply, self._clock.now())
+        if limited:
+            wait = _UNTIMED_RATE_LIMIT if wait is None else max(wait, 1.0)
+        if not wait:
+            error = _unavailable(_describe(reply))
+        else:
+            reason = Reason.CA_RATE_LIMITED if limited else Reason.CA_UNAVAILABLE
+            until = timestamp(math.ceil(self._clock.now() + wait))
+            message = f"The CA asks us to wait ({_describe(reply)}). The next try is at {until}."
+            ends = self._clock.monotonic() + wait
+            if self._pause is None or self._pause[0] < ends:
+                self._pause = (ends, reason, message)
+            error = CaError(reason, message, wait, status=reply.status)
+        error.may_have_landed = call == "accept" and not limited
+        raise error
+
+    def _respect_pause(self) -> None:
+        if self._pause:
+            ends, reason, message = self._pause
+            if (left := ends - self._clock.monotonic()) > 0:
+                raise CaError(reason, message, left)
+            self._pause = None
+
+    def _require_success(self, reply: Reply) -> None:
+        if reply.status >= 300:
+            raise CaError(
+                Reason.CA_REFUSED,
+                f"The CA refused our request ({_describe(reply)}). Check that the issuer's server "
+                "and account are those that made the order.",
+                status=reply.status,
+            )
+
+
+def _describe(reply: Reply) -> str:
+    problem = str(read_problem(reply))
+    return f"HTTP {reply.status}, {problem}" if problem else f"HTTP {reply.status}"
+
+
+def _unavailable(cause: str) -> CaError:
+    return CaError(Reason.CA_UNAVAILABLE, f"The CA cannot be used: {cause}. It is tried again.")

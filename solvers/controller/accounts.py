@@ -1,0 +1,136 @@
+"""Rebuilds each issuer's ACME account from its spec, its status and its key Secret."""
+
+import asyncio
+import base64
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from solvers.acme.client import AcmeClient
+from solvers.acme.jws import AccountKey
+from solvers.acme.wire import Wire
+from solvers.controller.issuers import Issuer, require_object
+from solvers.controller.secrets import Secrets
+from solvers.controller.solver import Term
+from solvers.kube.objects import AcmeSpec, AcmeStatus, condition
+from solvers.reasons import Blocked, Reason
+from solvers.text import printable
+
+OpenWire = Callable[[bytes, bool], Wire]
+"""From a CA bundle, and whether to skip verification."""
+
+_KEY_FIELD = "spec.acme.privateKeySecretRef"
+_IDLE_LIFETIME = 3600.0
+
+
+def registration(issuer: Issuer) -> tuple[AcmeSpec, AcmeStatus]:
+    obj = require_object(issuer)
+    if obj.spec.acme is None:
+        raise Blocked(
+            Reason.ISSUER_NOT_READY, f"{issuer} has no readable spec.acme. Make it an ACME issuer."
+        )
+    if not obj.status.acme.uri:
+        says = printable(condition(obj.status.conditions, "Ready").message) or "no cause given"
+        raise Blocked(
+            Reason.ISSUER_NOT_READY,
+            f"{issuer} has no account in status.acme.uri ({says}). cert-manager registers it "
+            "once the issuer is correct.",
+        )
+    return obj.spec.acme, obj.status.acme
+
+
+async def read_key(secrets: Secrets, issuer: Issuer) -> AccountKey:
+    spec, status = registration(issuer)
+    ref = spec.private_key_secret_ref
+    namespace = issuer.resource_namespace
+    pem = await secrets.value(namespace, ref.name, ref.key or "tls.key", f"{issuer}'s {_KEY_FIELD}")
+    subject = f"The account key in Secret {namespace}/{printable(ref.name)} ({_KEY_FIELD})"
+    try:
+        key = await asyncio.to_thread(AccountKey, pem)
+    except ValueError as error:
+        raise Blocked(Reason.ACCOUNT_KEY_INVALID, f"{subject} {error}. Restore the key.") from None
+    if status.last_private_key_hash not in ("", key.digest):
+        raise Blocked(
+            Reason.ACCOUNT_KEY_INVALID,
+            f"{subject} is not the one that {issuer} registered. Restore the key, or wait for "
+            "cert-manager to register this one.",
+        )
+    return key
+
+
+@dataclass(slots=True)
+class _Account:
+    opening: asyncio.Lock = field(default_factory=asyncio.Lock)
+    made_from: tuple[AcmeSpec, AcmeStatus] | None = None
+    client: AcmeClient | None = None
+    failure: tuple[float, Reason, str] | None = None
+    doubted: bool = False
+    used_at: float = 0.0
+
+
+class Accounts:
+    def __init__(self, term: Term, open_wire: OpenWire) -> None:
+        self._term = term
+        self._open_wire = open_wire
+        self._accounts: dict[tuple[str, str, str], _Account] = {}
+
+    async def client(self, issuer: Issuer) -> AcmeClient:
+        made_from, asked_at = registration(issuer), self._term.clock.monotonic()
+        account = self._accounts.setdefault(_identity(issuer), _Account())
+        account.used_at = asked_at
+        async with account.opening:
+            if account.client and account.made_from == made_from and not account.doubted:
+                return account.client
+            # Those that queued behind a failed read share its result.
+            if account.failure and account.failure[0] > asked_at:
+                raise Blocked(*account.failure[1:])
+            try:
+                key = await read_key(self._term.secrets, issuer)
+            except Blocked as error:
+                account.failure = (self._term.clock.monotonic(), error.reason, error.message)
+                raise
+            if account.client is None or account.made_from != made_from:
+                old, account.client = account.client, self._connect(issuer, *made_from, key)
+                account.made_from = made_from
+                if old:
+                    await old.close()
+                await self._close(idle_since=asked_at - _IDLE_LIFETIME)
+            account.client.key, account.doubted = key, False
+            return account.client
+
+    def doubt(self, issuer: Issuer) -> None:
+        """The CA refused a request, so read the key again: Secrets are not watched."""
+        if account := self._accounts.get(_identity(issuer)):
+            account.doubted = True
+
+    async def close(self) -> None:
+        await self._close(idle_since=float("inf"))
+
+    async def _close(self, idle_since: float) -> None:
+        idle = [who for who, account in self._accounts.items() if account.used_at < idle_since]
+        for account in [self._accounts.pop(who) for who in idle]:
+            if account.client:
+                await account.client.close()
+
+    def _connect(
+        self, issuer: Issuer, spec: AcmeSpec, status: AcmeStatus, key: AccountKey
+    ) -> AcmeClient:
+        try:
+            wire = self._open_wire(base64.b64decode(spec.ca_bundle), spec.skip_tls_verify)
+        except ValueError as error:
+            raise Blocked(
+                Reason.INVALID_SETTING,
+                f"spec.acme.caBundle of {issuer} must be PEM in base64: {error}. Correct it.",
+            ) from None
+        calls = self._term.metrics.ca_calls
+        return AcmeClient(
+            wire,
+            spec.server,
+            status.uri,
+            key,
+            self._term.clock,
+            lambda call, outcome: calls.labels(call, outcome).inc(),
+        )
+
+
+def _identity(issuer: Issuer) -> tuple[str, str, str]:
+    return issuer.kind, issuer.resource_namespace, issuer.name

@@ -1,0 +1,208 @@
+"""HTTP-01 in a cluster: a pod, a Service and a route, then the self-check."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+from solvers.controller import refusals
+from solvers.controller.http01 import findings, removal
+from solvers.controller.http01.edit import IngressEditor
+from solvers.controller.http01.keeper import Keeper, keeps_losing
+from solvers.controller.leases import Claim
+from solvers.controller.solver import Term, Work
+from solvers.http01 import pods, routes
+from solvers.http01.entry import Http01Entry, IngressEdit
+from solvers.http01.objects import Blueprint, challenge_path, identity_labels, route_host
+from solvers.http01.probe import CheckFailed, SelfCheck
+from solvers.http01.settings import GatewayRouting, IngressRouting, read_settings
+from solvers.kube.errors import ApiError
+from solvers.kube.objects import Pod, Untyped
+from solvers.reasons import Blocked, Reason
+from solvers.text import timestamp
+
+# Before this, a failing check is the route being set up, and not worth looking into.
+_DIAGNOSE_AFTER = 10.0
+
+
+@dataclass(slots=True)
+class _Memory:
+    route: Untyped | None = None
+    failing_since: float | None = None
+    settled_at: float | None = None
+    settling: str = ""
+    warned: bool = False
+
+
+class Http01Solver:
+    def __init__(self, term: Term, self_check: SelfCheck) -> None:
+        self._term = term
+        self._self_check = self_check
+        self._editor = IngressEditor(term)
+        self._memory: dict[str, _Memory] = {}
+
+    async def present(self, work: Work) -> None:
+        term, challenge = self._term, work.challenge
+        settings = read_settings(challenge.solver_config, work.issuer.options)
+        memory = self._memory.setdefault(challenge.key, _Memory())
+        if (routing := settings.routing) is None:
+            memory.route = None
+            return
+        if isinstance(routing, GatewayRouting) and not term.cluster.http_routes.served:
+            raise Blocked(
+                Reason.GATEWAY_API_MISSING,
+                "The solver uses gatewayHTTPRoute, and the cluster has no HTTPRoute resource. "
+                "Install the Gateway API CRDs; no restart is needed.",
+                retry_after=10.0,
+            )
+        blueprint = Blueprint(challenge, settings, term.settings.pods, term.settings.install_id)
+        keeper = Keeper(term, work.claim, blueprint)
+        try:
+            pod = await keeper.keep_one(
+                term.cluster.pods,
+                "pod",
+                blueprint.pod(routing),
+                lambda pod: pods.cause_of_death(pod, term.clock.now()),
+            )
+            service = await self._keep_service(keeper, blueprint, routing)
+            memory.route = await self._keep_route(keeper, blueprint, routing, service.metadata.name)
+        except (Blocked, ApiError):
+            await keeper.flush()
+            raise
+        await keeper.flush()
+        work.presented = True
+        if not pods.is_ready(pod):
+            memory.failing_since = None
+            raise self._why_not_ready(pod, keeper.entry)
+
+    async def check(self, work: Work) -> None:
+        challenge, clock = work.challenge, self._term.clock
+        settings = read_settings(challenge.solver_config, work.issuer.options)
+        memory = self._memory[challenge.key]
+        if memory.settled_at is not None and (left := memory.settled_at - clock.monotonic()) > 0:
+            raise Blocked(Reason.SETTLING, memory.settling, left)
+        try:
+            warning = await self._self_check.run(
+                challenge.dns_name, challenge.token, challenge.answer, settings.detour
+            )
+        except CheckFailed as failure:
+            memory.settled_at = None
+            raise await self._diagnose(work, memory, failure) from None
+        memory.failing_since = None
+        if warning and not memory.warned:
+            memory.warned = True
+            self._term.events.on_challenge(challenge, warning.reason, warning.message)
+        first_pass = memory.settled_at is None and work.claim.journal.accepted_at is None
+        if settings.settle_time and first_pass:
+            memory.settled_at = clock.monotonic() + settings.settle_time
+            until = timestamp(clock.now() + settings.settle_time)
+            memory.settling = f"The self-check passed. http01-settle-time holds it until {until}."
+            raise Blocked(Reason.SETTLING, memory.settling, settings.settle_time)
+
+    async def inherit(self, work: Work) -> None:
+        # Its other objects need no journal: they name the Challenge as their owner.
+        with suppress(Blocked):
+            routing = read_settings(work.challenge.solver_config, {}).routing
+            if isinstance(routing, IngressRouting) and routing.name:
+                path = challenge_path(work.challenge.token)
+                edit = IngressEdit(routing.name, route_host(work.challenge), path)
+                await work.claim.save(http01=Http01Entry(edit=edit))
+
+    async def clean_up(self, claim: Claim) -> None:
+        journal = claim.journal
+        try:
+            if journal.http01 and journal.http01.edit:
+                await self._undo_edit(claim, journal.http01.edit)
+            await removal.remove_journalled(self._term, claim)
+        except ApiError as error:
+            # A deleted namespace takes our rights in it along with its objects.
+            if error.status != 403 or self._term.cluster.find_challenges(journal.uid):
+                raise
+            if refusals.explain_refusal(error).reason is not Reason.ACCESS_DENIED:
+                raise
+
+    def forget(self, key: str) -> None:
+        self._memory.pop(key, None)
+
+    async def close(self) -> None:
+        self._memory.clear()
+
+    async def _undo_edit(self, claim: Claim, edit: IngressEdit) -> None:
+        try:
+            await self._editor.remove(claim.journal.namespace, edit)
+        except ApiError as error:
+            # An Ingress must keep one rule, and its owner may have removed all but ours.
+            if error.status != 422 or "defaultBackend" not in error.message:
+                raise
+            self._term.events.on_lease(
+                claim.key,
+                Reason.ADMISSION_DENIED,
+                f"{edit.path} is the only path of Ingress {claim.journal.namespace}/{edit.name}, "
+                "so it cannot be removed. Delete that Ingress, or give it a rule of its own.",
+            )
+
+    async def _keep_service(
+        self, keeper: Keeper, blueprint: Blueprint, routing: IngressRouting | GatewayRouting
+    ) -> Untyped:
+        selector = identity_labels(blueprint.challenge)
+
+        def defect(service: Untyped) -> str:
+            selects_pod = selector.items() <= (service.spec.get("selector") or {}).items()
+            return "" if selects_pod else "its selector was changed"
+
+        while True:
+            wanted = blueprint.service(routing, keeper.entry)
+            try:
+                return await keeper.keep_one(self._term.cluster.services, "service", wanted, defect)
+            except ApiError as error:
+                chosen = routing.service_type or keeper.entry.node_port_refused
+                if chosen or not refusals.refuses_node_port(error):
+                    raise
+                await keeper.save(node_port_refused=True)
+
+    async def _keep_route(
+        self,
+        keeper: Keeper,
+        blueprint: Blueprint,
+        routing: IngressRouting | GatewayRouting,
+        service: str,
+    ) -> Untyped:
+        cluster, challenge = self._term.cluster, blueprint.challenge
+
+        def defect(route: Untyped) -> str:
+            return "" if service in routes.backends(route) else "it led to another Service"
+
+        if isinstance(routing, GatewayRouting):
+            wanted = blueprint.http_route(routing, service)
+            return await keeper.keep_one(cluster.http_routes, "route", wanted, defect)
+        while True:
+            try:
+                if routing.name:
+                    path = blueprint.ingress_path(service, keeper.entry)
+                    edit = IngressEdit(routing.name, route_host(challenge), path["path"])
+                    return await self._editor.add(keeper, challenge.namespace, edit, path)
+                wanted = blueprint.ingress(routing, service, keeper.entry)
+                return await keeper.keep_one(cluster.ingresses, "route", wanted, defect)
+            except ApiError as error:
+                chosen = blueprint.settings.path_type or keeper.entry.exact_path_refused
+                if chosen or not refusals.refuses_exact_path(error):
+                    raise
+                await keeper.save(exact_path_refused=True)
+
+    def _why_not_ready(self, pod: Pod, entry: Http01Entry) -> Blocked:
+        if trouble := pods.trouble(pod, self._term.clock.now()):
+            return trouble
+        if entry.pod.losses > 1:
+            return keeps_losing("Pod", entry.pod)
+        return Blocked(Reason.POD_STARTING, f"Waiting for pod {pod.metadata.name} to start.")
+
+    async def _diagnose(self, work: Work, memory: _Memory, failure: CheckFailed) -> Blocked:
+        now = self._term.clock.monotonic()
+        if memory.failing_since is None:
+            memory.failing_since = now
+        if memory.route is None or now - memory.failing_since < _DIAGNOSE_AFTER:
+            return failure
+        entry = work.claim.journal.http01
+        if entry and entry.edit and entry.route.losses > 1:
+            return keeps_losing(f"path in Ingress {entry.edit.name}", entry.route)
+        return await findings.root_cause(
+            self._term.api, failure, work.challenge.dns_name, memory.route
+        )

@@ -1,0 +1,135 @@
+"""One challenge's dealings with the CA: read the authorization, accept once, follow the verdict."""
+
+import math
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from solvers import backoff
+from solvers.acme.client import AcmeClient, CaError
+from solvers.acme.replies import Authorization
+from solvers.controller.journal import Phase
+from solvers.controller.solver import Term, Work
+from solvers.reasons import Blocked, Reason
+from solvers.text import timestamp
+
+_REREAD_WHILE_WAITING = 300.0
+_FRESH_ENOUGH_TO_ACCEPT = 2.0
+_FIRST_POLL = 0.03
+# Some CAs say `pending` while they validate. After this long, an accept never arrived.
+_ACCEPT_IN_DOUBT = 30.0
+# A shorter wait is over before a restart could forget it, so it is not worth a write.
+_WORTH_JOURNALLING = 5.0
+
+
+class Concluded(Exception):
+    """The CA has given its verdict."""
+
+    def __init__(self, authorization: Authorization) -> None:
+        self.authorization = authorization
+
+
+class Validation:
+    __slots__ = ("_confirmed", "_last", "_next_read", "_paused", "_read_at", "_since", "_term")
+
+    def __init__(self, term: Term) -> None:
+        self._term = term
+        self._last: Authorization | None = None
+        self._read_at = -math.inf
+        self._next_read = -math.inf
+        self._confirmed = False
+        self._since: float | None = None
+        self._paused = ""
+
+    async def follow(self, work: Work, client: AcmeClient) -> None:
+        """Read the authorization if that is due. Raises `Concluded` once it is final."""
+        if self._term.clock.monotonic() >= self._next_read or (self._last and self._last.outcome):
+            await self._read(work, client)
+
+    async def wait_if_under_way(self, work: Work) -> None:
+        """Raises while the CA may be validating, when no accept must be sent."""
+        journal, clock = work.claim.journal, self._term.clock
+        certain = self._confirmed or journal.accept_confirmed or (self._last and self._last.started)
+        if not certain and journal.accepted_at is None:
+            return
+        since = self._start_polling()
+        waited = clock.monotonic() - since
+        if not certain and self._read_at - since >= _ACCEPT_IN_DOUBT:
+            self._since = None
+            await work.claim.save(phase=Phase.PRESENTING, accepted_at=None)
+            return
+        if certain and (waited > _WORTH_JOURNALLING or journal.accepted_at is None):
+            accepted_at = journal.accepted_at or clock.now()
+            await work.claim.save(
+                phase=Phase.ACCEPTING, accepted_at=accepted_at, accept_confirmed=True
+            )
+        raise Blocked(Reason.VALIDATING, "Waiting for the CA's verdict.", self.next_poll())
+
+    def next_poll(self) -> float:
+        """Seconds until the verdict is asked for again."""
+        self._start_polling()
+        return max(0.0, self._next_read - self._term.clock.monotonic())
+
+    async def accept(self, work: Work, client: AcmeClient) -> None:
+        """Call it right after a passing check. It always raises, as a wait follows."""
+        clock, claim = self._term.clock, work.claim
+        if clock.monotonic() - self._read_at > _FRESH_ENOUGH_TO_ACCEPT:
+            await self._read(work, client)
+            if self._last and self._last.started:
+                await self.wait_if_under_way(work)
+        await claim.save(phase=Phase.ACCEPTING, accepted_at=clock.now())
+        try:
+            async with self._heeding_retry_after(work):
+                await client.accept(work.challenge.url, self._term.require_leadership)
+        except CaError as error:
+            self._next_read = -math.inf
+            if not error.may_have_landed:
+                await claim.save(phase=Phase.PRESENTING, accepted_at=None)
+            raise
+        self._confirmed = True
+        await self.wait_if_under_way(work)
+
+    def _start_polling(self) -> float:
+        if self._since is None:
+            self._since = self._term.clock.monotonic()
+            self._next_read = min(self._next_read, self._since + _FIRST_POLL)
+        return self._since
+
+    async def _read(self, work: Work, client: AcmeClient) -> None:
+        challenge, clock = work.challenge, self._term.clock
+        if not (self._last and self._last.outcome):
+            async with self._heeding_retry_after(work):
+                self._last = await client.authorization(challenge.authorization_url, challenge.url)
+        if self._last.outcome:
+            raise Concluded(self._last)
+        if not self._last.listed:
+            raise CaError(
+                Reason.CA_REFUSED,
+                "The authorization does not list spec.url among its challenges. Delete the Order "
+                "to get a new one.",
+            )
+        self._read_at = clock.monotonic()
+        self._next_read = self._read_at + self._pause_before_next_read(self._last)
+
+    def _pause_before_next_read(self, last: Authorization) -> float:
+        if self._since is None:
+            return min(
+                _REREAD_WHILE_WAITING, max(backoff.CAP, (last.lifetime_left or math.inf) + 1)
+            )
+        # On a 200 the header is advice, and some CAs advise a day for a minute's work.
+        own_pace = max(_FIRST_POLL, (self._read_at - self._since) / 2)
+        return min(backoff.CAP, max(own_pace, last.retry_after or 0.0))
+
+    @asynccontextmanager
+    async def _heeding_retry_after(self, work: Work) -> AsyncIterator[None]:
+        """The client keeps its account's pause in memory; the journal keeps it over a restart."""
+        claim, now = work.claim, self._term.clock.now
+        if (until := claim.journal.ca_retry_at) and until > now():
+            message = f"The CA asked us to wait. The next try is at {timestamp(math.ceil(until))}."
+            raise CaError(Reason.CA_RATE_LIMITED, self._paused or message, until - now())
+        try:
+            yield
+        except CaError as error:
+            if error.retry_after and error.retry_after > _WORTH_JOURNALLING:
+                self._paused = error.message
+                await claim.save(ca_retry_at=now() + error.retry_after)
+            raise

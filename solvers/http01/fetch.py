@@ -1,0 +1,150 @@
+"""One GET on a fresh connection to a chosen address, bounded in size and time.
+
+aiohttp can neither send a PROXY header nor be pinned to one of a name's addresses per request.
+"""
+
+import asyncio
+import base64
+import errno
+import socket
+import ssl
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import cache
+from urllib.parse import SplitResult, unquote
+
+import h11
+
+# Let's Encrypt refuses a body of this size or more.
+BODY_LIMIT = 128
+_HEADER_LIMIT = 64 * 1024
+_NO_ROUTE = {errno.ENETUNREACH, errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT}
+
+
+class Failure(Enum):
+    NO_ROUTE = auto()
+    REFUSED = auto()
+    CONNECT_TIMEOUT = auto()
+    TLS = auto()
+    DROPPED = auto()
+    READ_TIMEOUT = auto()
+
+
+class FetchFailed(Exception):
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.name)
+        self.failure = failure
+
+
+@dataclass(frozen=True, slots=True)
+class Dial:
+    host: str
+    port: int
+    proxy_protocol: bool = False
+    proxy: SplitResult | None = None
+    """Set when the address is that of an HTTP proxy."""
+
+
+@dataclass(frozen=True, slots=True)
+class Page:
+    status: int
+    location: str = ""
+    body: bytes = b""
+    """Only of a 200, and cut at BODY_LIMIT."""
+
+
+@cache
+def _unverified_tls() -> ssl.SSLContext:
+    # The site has no certificate yet, so the CA checks none either.
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname = False
+    context.verify_mode = ssl.CERT_NONE
+    context.minimum_version = ssl.TLSVersion.TLSv1_2
+    return context
+
+
+async def fetch(url: SplitResult, dial: Dial, timeout: float) -> Page:
+    reader, writer = await _connect(dial, timeout / 2)
+    try:
+        async with asyncio.timeout(timeout):
+            if dial.proxy_protocol:
+                writer.write(_proxy_header(writer))
+            target = (url.path or "/") + (f"?{url.query}" if url.query else "")
+            headers = _proxy_login(dial.proxy)
+            if url.scheme == "https":
+                if dial.proxy:
+                    tunnel = url.netloc if url.port else f"{url.netloc}:443"
+                    page = await _exchange(reader, writer, "CONNECT", tunnel, tunnel, headers)
+                    if page.status != 200:
+                        return page
+                    headers = []
+                await writer.start_tls(_unverified_tls(), server_hostname=url.hostname)
+            elif dial.proxy:
+                target = f"http://{url.netloc}{target}"
+            return await _exchange(reader, writer, "GET", target, url.netloc, headers)
+    except TimeoutError:
+        raise FetchFailed(Failure.READ_TIMEOUT) from None
+    except ssl.SSLError:
+        raise FetchFailed(Failure.TLS) from None
+    except (OSError, h11.ProtocolError):
+        raise FetchFailed(Failure.DROPPED) from None
+    finally:
+        writer.transport.abort()
+
+
+async def _connect(dial: Dial, timeout: float) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    try:
+        async with asyncio.timeout(timeout):
+            return await asyncio.open_connection(dial.host, dial.port)
+    except TimeoutError:
+        raise FetchFailed(Failure.CONNECT_TIMEOUT) from None
+    except OSError as error:
+        raise FetchFailed(
+            Failure.NO_ROUTE if error.errno in _NO_ROUTE else Failure.REFUSED
+        ) from None
+
+
+async def _exchange(
+    reader: asyncio.StreamReader,
+    writer: asyncio.StreamWriter,
+    method: str,
+    target: str,
+    host: str,
+    more_headers: list[tuple[str, str]],
+) -> Page:
+    http = h11.Connection(h11.CLIENT, max_incomplete_event_size=_HEADER_LIMIT)
+    headers = [("Host", host), ("User-Agent", "acme-solver self-check"), ("Accept", "*/*")]
+    if method == "GET":
+        headers.append(("Connection", "close"))
+    writer.write(
+        http.send(h11.Request(method=method, target=target, headers=headers + more_headers))
+    )
+    body = b""
+    while True:
+        event = http.next_event()
+        if event is h11.NEED_DATA:
+            http.receive_data(await reader.read(_HEADER_LIMIT))
+        elif isinstance(event, h11.Response) and (event.status_code != 200 or method != "GET"):
+            location = dict(event.headers).get(b"location", b"")
+            return Page(event.status_code, location.decode("latin-1"))
+        elif isinstance(event, h11.Data):
+            body += event.data
+        elif isinstance(event, h11.ConnectionClosed):
+            raise FetchFailed(Failure.DROPPED)
+        if isinstance(event, h11.EndOfMessage) or len(body) >= BODY_LIMIT:
+            return Page(200, body=body[:BODY_LIMIT])
+
+
+def _proxy_header(writer: asyncio.StreamWriter) -> bytes:
+    ours, theirs = writer.get_extra_info("sockname"), writer.get_extra_info("peername")
+    if not theirs:
+        raise FetchFailed(Failure.DROPPED)
+    family = "TCP6" if writer.get_extra_info("socket").family == socket.AF_INET6 else "TCP4"
+    return f"PROXY {family} {ours[0]} {theirs[0]} {ours[1]} {theirs[1]}\r\n".encode()
+
+
+def _proxy_login(proxy: SplitResult | None) -> list[tuple[str, str]]:
+    if not proxy or not proxy.username:
+        return []
+    login = f"{unquote(proxy.username)}:{unquote(proxy.password or '')}".encode()
+    return [("Proxy-Authorization", f"Basic {base64.b64encode(login).decode()}")]

@@ -1,0 +1,227 @@
+"""The self-check: fetch the answer as the CA will, often enough to meet a lagging replica.
+
+Nothing that a server sends, a redirect's target included, goes into a message: a tenant could
+point the name at an internal service and read the status.
+"""
+
+import asyncio
+import ipaddress
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from urllib.parse import SplitResult, quote, urljoin, urlsplit
+from urllib.request import getproxies_environment, proxy_bypass
+
+from solvers.clock import Clock
+from solvers.http01.addresses import Resolver
+from solvers.http01.fetch import BODY_LIMIT, Dial, Failure, FetchFailed, Page, fetch
+from solvers.http01.objects import PORT, SOLVER_LABEL, challenge_path
+from solvers.http01.settings import Detour
+from solvers.reasons import Blocked, Reason
+
+# With one replica in three lagging, thirty probes all miss it five times in a million.
+_WAVES = 3
+_PROBES_A_WAVE = 10
+_BETWEEN_WAVES = 0.025
+_MAX_ADDRESSES = 32
+_MAX_REDIRECTS = 10
+_REDIRECTS = (301, 302, 307, 308)
+
+
+class CheckFailed(Blocked):
+    """Says what the probe met."""
+
+    addresses: Sequence[str] = ()
+    """What the name resolved to; empty if the probe went another way."""
+    inconclusive = False
+    """The fault may be our network's alone."""
+
+
+@dataclass
+class _Run:
+    url: SplitResult
+    answer: bytes
+    detour: Detour
+    resolved: dict[str, list[str]] = field(default_factory=dict)
+
+
+class SelfCheck:
+    def __init__(
+        self,
+        clock: Clock,
+        nameservers: Sequence[str] = (),
+        *,
+        http_port: int = 80,
+        https_port: int = 443,
+        timeout: float = 10.0,
+    ) -> None:
+        self._clock = clock
+        self._resolver = Resolver(nameservers)
+        self._ports = {"http": http_port, "https": https_port}
+        self._timeout = timeout
+        self._proxies = getproxies_environment()
+
+    async def run(self, name: str, token: str, answer: str, detour: Detour) -> Blocked | None:
+        """Raises `CheckFailed`. Returns a warning if some address could not be tried."""
+        host = f"[{name}]" if ":" in name else name
+        run = _Run(urlsplit(f"http://{host}{challenge_path(token)}"), answer.encode(), detour)
+        try:
+            dials = await self._dials(run, run.url)
+            results = await asyncio.gather(*(self._probe(run, dial) for dial in dials))
+            good = [dial for dial, failure in zip(dials, results, strict=True) if not failure]
+            failures = sorted(filter(None, results), key=lambda failure: failure.inconclusive)
+            if failures and not (good and failures[0].inconclusive):
+                raise failures[0]
+            wave = good * math.ceil(_PROBES_A_WAVE / len(good))
+            for _ in range(_WAVES):
+                await self._clock.sleep(_BETWEEN_WAVES)
+                for failure in await asyncio.gather(*(self._probe(run, dial) for dial in wave)):
+                    if failure:
+                        raise failure
+        except CheckFailed as failure:
+            failure.addresses = run.resolved.get(name, ())
+            raise
+        if not failures:
+            return None
+        return Blocked(
+            Reason.ADDRESS_FAMILY_UNCHECKED,
+            f"Some addresses of {name} cannot be reached from here, so they were not checked. "
+            "The CA prefers IPv6: make sure that every address serves the site.",
+        )
+
+    async def _probe(self, run: _Run, dial: Dial) -> CheckFailed | None:
+        url, visited = run.url, {run.url}
+        where = f"{_shown(dial)} for {run.url.hostname}"
+        try:
+            async with asyncio.timeout(self._timeout * 2):
+                page = await fetch(url, dial, self._timeout)
+                while page.status in _REDIRECTS:
+                    url = _redirect_target(url, page, visited)
+                    where = f"the target of a redirect from {run.url.hostname}"
+                    page = await self._fetch_any(run, url)
+        except FetchFailed as error:
+            return _no_page(error.failure, where, dial, redirected=url is not run.url)
+        except TimeoutError:
+            return _no_page(Failure.READ_TIMEOUT, where, dial, redirected=True)
+        except CheckFailed as failure:
+            return failure
+        return _judge(page, run.answer, where)
+
+    async def _fetch_any(self, run: _Run, url: SplitResult) -> Page:
+        """From the address that the CA would try first, among those that we have a route to."""
+        *preferred, last = sorted(await self._dials(run, url), key=lambda d: ":" not in d.host)
+        for dial in preferred:
+            try:
+                return await fetch(url, dial, self._timeout)
+            except FetchFailed as error:
+                if error.failure is not Failure.NO_ROUTE:
+                    raise
+        return await fetch(url, last, self._timeout)
+
+    async def _dials(self, run: _Run, url: SplitResult) -> list[Dial]:
+        host, port = url.hostname or "", self._ports[url.scheme]
+        own_site = host == run.url.hostname
+        if own_site and run.detour.host:
+            host = run.detour.host
+            port = run.detour.port if run.detour.port and url.scheme == "http" else port
+        elif (proxy_url := self._proxies.get(url.scheme)) and not proxy_bypass(url.netloc):
+            proxy = urlsplit(proxy_url if "://" in proxy_url else f"http://{proxy_url}")
+            return [Dial(proxy.hostname or "", proxy.port or 80, proxy=proxy)]
+        if host not in run.resolved:
+            run.resolved[host] = (await self._resolver.addresses(host))[:_MAX_ADDRESSES]
+        usable = [address for address in run.resolved[host] if _may_be_a_site(address)]
+        if usable:
+            return [Dial(ip, port, own_site and run.detour.proxy_protocol) for ip in usable]
+        if not own_site:
+            raise _bad_redirect("leads to a name with no usable address")
+        raise CheckFailed(
+            Reason.NAME_NOT_RESOLVED,
+            f"{host} has no usable A or AAAA record, as seen from the controller. Point it at your "
+            "ingress, or set --acme-http01-solver-nameservers if only public DNS knows it.",
+        )
+
+
+def _may_be_a_site(address: str) -> bool:
+    # Link-local addresses are where clouds keep a node's credentials.
+    ip = ipaddress.ip_address(address)
+    ip = getattr(ip, "ipv4_mapped", None) or ip
+    return not (ip.is_link_local or ip.is_multicast or ip.is_unspecified)
+
+
+def _shown(dial: Dial) -> str:
+    if dial.proxy:
+        return "the HTTP proxy"
+    return f"[{dial.host}]:{dial.port}" if ":" in dial.host else f"{dial.host}:{dial.port}"
+
+
+def _redirect_target(source: SplitResult, page: Page, visited: set[SplitResult]) -> SplitResult:
+    try:
+        location = quote(page.location.encode("latin-1"), safe="%/:?#[]@!$&'()*+,;=")
+        url = urlsplit(urljoin(source.geturl(), location))._replace(fragment="")
+        port = url.port
+    except ValueError:
+        raise _bad_redirect("has a malformed Location") from None
+    if url.scheme not in ("http", "https") or not url.hostname or "@" in url.netloc:
+        raise _bad_redirect("does not lead to an http or https URL")
+    if port not in (None, 80 if url.scheme == "http" else 443):
+        raise _bad_redirect("leads to a port other than 80 or 443")
+    if url in visited:
+        raise _bad_redirect("leads round in a loop")
+    if len(visited) > _MAX_REDIRECTS:
+        raise _bad_redirect(f"goes on for more than {_MAX_REDIRECTS} hops")
+    visited.add(url)
+    return url
+
+
+def _bad_redirect(fault: str) -> CheckFailed:
+    return CheckFailed(
+        Reason.BAD_REDIRECT,
+        f"The challenge URL answers with a redirect that {fault}, which the CA will not follow. "
+        "Exempt /.well-known/acme-challenge/ from redirects.",
+    )
+
+
+def _judge(page: Page, answer: bytes, where: str) -> CheckFailed | None:
+    if page.status == 200 and len(page.body) < BODY_LIMIT and page.body.rstrip() == answer:
+        return None
+    if page.status in (502, 503, 504):
+        return _backend_unreachable(f"{where} answers HTTP {page.status}")
+    if 300 <= page.status < 400:
+        return _bad_redirect(f"has status {page.status}")
+    found = "with other content than the key" if page.status == 200 else f"HTTP {page.status}"
+    return CheckFailed(
+        Reason.WRONG_ANSWER,
+        f"{where} answers {found}. Check that the name points at the ingress controller that the "
+        "solver names, and that no login, rewrite or other route covers the challenge path.",
+    )
+
+
+def _no_page(failure: Failure, where: str, dial: Dial, *, redirected: bool) -> CheckFailed:
+    if failure is Failure.READ_TIMEOUT:
+        return _backend_unreachable(f"{where} takes the request and never answers")
+    if failure is Failure.TLS:
+        return _bad_redirect("leads to a server whose TLS handshake fails")
+    if failure is Failure.DROPPED:
+        return CheckFailed(
+            Reason.CONNECTION_DROPPED,
+            f"{where} hangs up without an HTTP answer. If it expects the PROXY protocol, set "
+            'acme-solver.io/http01-proxy-protocol: "true" on the issuer.',
+        )
+    found = "refuses the connection" if failure is Failure.REFUSED else "cannot be reached"
+    unreachable = CheckFailed(
+        Reason.PORT_UNREACHABLE,
+        f"{where} {found}. Open that port to the internet. If only the cluster cannot reach it (no "
+        "hairpin NAT), set acme-solver.io/http01-self-check-address on the issuer.",
+    )
+    # After a timeout on IPv6 the CA falls back to IPv4, too.
+    timed_out_on_ipv6 = failure is Failure.CONNECT_TIMEOUT and ":" in dial.host
+    unreachable.inconclusive = not redirected and (failure is Failure.NO_ROUTE or timed_out_on_ipv6)
+    return unreachable
+
+
+def _backend_unreachable(finding: str) -> CheckFailed:
+    return CheckFailed(
+        Reason.BACKEND_UNREACHABLE,
+        f"{finding}. If a NetworkPolicy or mesh applies, let the ingress controller reach TCP "
+        f"port {PORT} of pods labelled {SOLVER_LABEL}=true.",
+    )
