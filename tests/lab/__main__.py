@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from tests.lab import sandbox
+from tests.lab import images, sandbox, tools
 
 _FOLDER = click.Path(file_okay=False, resolve_path=True, path_type=Path)
 _node = click.option(
@@ -43,11 +43,19 @@ def down(folder):
 @click.argument("command", nargs=-1, required=True)
 def run(node, folder, command):
     """Run COMMAND inside a lab."""
-    if folder:
-        sys.exit(sandbox.run(folder, command))
-    with sandbox.private(node) as folder:
-        if code := sandbox.run(folder, command):
-            sys.exit(code)
+    sys.exit(sandbox.run(folder, command) if folder else sandbox.run_privately(node, command))
+
+
+@lab.command(name="tools")
+def install_tools():
+    """Install the programs that come from conda-forge, and print their folder."""
+    print(tools.install())
+
+
+@lab.command()
+def image():
+    """Build the image for the real node ahead of time, and print its archive."""
+    print(images.build())
 
 
 @lab.command(hidden=True)

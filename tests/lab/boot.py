@@ -4,16 +4,15 @@ import asyncio
 import json
 import secrets
 import socket
-import subprocess
 import sys
 from pathlib import Path
 
 import aiohttp
 import yaml
 
-from tests.lab import crds, pki, zones
+from tests.lab import crds, pki, real_node, zones
 from tests.lab.api import Api, write_kubeconfig
-from tests.lab.daemons import Supervisor, wait_for
+from tests.lab.daemons import Supervisor, shell, wait_for
 from tests.lab.layout import (
     API_URL,
     CA_URL,
@@ -37,20 +36,14 @@ _AUDIT_POLICY = {
 }
 
 
-def shell(script):
-    subprocess.run(["sh", "-ec", script], check=True)
-
-
 async def boot(node):
     lab_file("node").write_text(node)
     supervisor = Supervisor()
+    _seal()
     if node == "real":
-        from tests.lab import real_node
-
         real_node.seal()
     else:
         shell(f"ip address add {NODE_IP}/16 dev lo")
-    _seal()
     _start_api_server(supervisor)
     supervisor.start("named", *zones.configure_server())
     _start_pebble(supervisor)
@@ -61,7 +54,7 @@ async def boot(node):
         _start_controllers(supervisor)
         await _start_traefik(supervisor, api)
         if node == "real":
-            await real_node.start(supervisor)
+            await real_node.start(supervisor, api)
         else:
             supervisor.start("light-node", sys.executable, "-m", "tests.lab", "light-node")
         await _wait_until_usable(api)

@@ -13,6 +13,10 @@ from tests.lab.layout import lab_file
 from tests.lab.waiting import eventually
 
 
+def shell(script):
+    subprocess.run(["sh", "-ec", script], check=True)
+
+
 class Supervisor:
     """The lab's first process. Each program logs to log/NAME.log and is restarted if it ends."""
 

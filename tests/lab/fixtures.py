@@ -7,12 +7,13 @@ runs alone. What `create` made outside a namespace is deleted when the test ends
 
 import asyncio
 import fcntl
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
 
 from tests.lab.api import Api
 from tests.lab.audit import Audit
+from tests.lab.cert_manager import CertManager, programs
 from tests.lab.install import Install
 from tests.lab.issuer import Issuer
 from tests.lab.layout import lab_file
@@ -119,6 +120,16 @@ def audit(_turn):
 
 
 @pytest.fixture
+def cert_manager(request, tmp_path, show_logs):
+    """A real cert-manager for `tenant`, not yet started."""
+    if not programs():
+        pytest.skip("CERT_MANAGER_BIN does not name the folder of cert-manager's programs")
+    with closing(CertManager(request.getfixturevalue("tenant"), tmp_path)) as made:
+        show_logs(made.processes)
+        yield made
+
+
+@pytest.fixture
 def zones():
     return Zones()
 
@@ -141,6 +152,7 @@ __all__ = [
     "api_proxy",
     "audit",
     "ca_proxy",
+    "cert_manager",
     "controller",
     "install",
     "issuer",

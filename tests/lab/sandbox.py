@@ -12,10 +12,10 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
-from tests.lab import cgroups, tools
+from tests.lab import cgroups, images, tools
 from tests.lab.layout import REPO
 
 _NAMESPACES = ["--net", "--uts", "--mount", "--pid"]
@@ -30,14 +30,21 @@ def up(folder, node, outlive_caller=True):
     tools.install()
     (folder / "log").mkdir(parents=True)
     command = ["unshare", *_NAMESPACES, "--fork", "--kill-child", "--mount-proc"]
+    kept = {name: value for name, value in os.environ.items() if name.startswith("PEBBLE_")}
+    groups = []
     if node == "real":
+        if os.geteuid():
+            raise LabError("The real node needs root.")
+        try:
+            kept["LAB_IMAGE"] = str(images.build())
+            groups = cgroups.create(folder)
+        except OSError as error:
+            raise LabError(f"The real node cannot be set up: {error}") from error
         command.append("--cgroup")
     elif os.geteuid():
         command += ["--user", "--map-root-user"]
     if not outlive_caller:
         command = ["setpriv", "--pdeathsig", "KILL", *command]
-    groups = cgroups.create(folder) if node == "real" else []
-    kept = {name: value for name, value in os.environ.items() if name.startswith("PEBBLE_")}
     with (folder / "log/lab.log").open("w") as log:
         process = subprocess.Popen(
             [*command, sys.executable, "-m", "tests.lab", "boot", "--node", node],
@@ -62,8 +69,8 @@ def up(folder, node, outlive_caller=True):
 def run(folder, command):
     """Run a command inside the lab, and return its exit code."""
     first = _first_process(folder)
-    if not first:
-        raise LabError(f"No lab is running in {folder}.")
+    if not (first and (folder / "ready").exists()):
+        raise LabError(f"No lab is ready in {folder}.")
     enter = ["nsenter", f"--target={first}", *_NAMESPACES]
     if Path(f"/proc/{first}/ns/user").readlink() != Path("/proc/self/ns/user").readlink():
         enter += ["--user", "--preserve-credentials"]
@@ -80,20 +87,20 @@ def down(folder):
     cgroups.remove(folder)
 
 
-@contextmanager
-def private(node):
-    """A lab for the length of a block. Its logs are kept if the block raises."""
-    folder = Path(tempfile.mkdtemp(prefix="acme-solver-lab-"))
+def run_privately(node, command):
+    """Run a command in a lab of its own. The lab's logs are kept if anything fails."""
+    folder, code = Path(tempfile.mkdtemp(prefix="acme-solver-lab-")), None
     try:
         up(folder, node, outlive_caller=False)
-        yield folder
-    except BaseException:
+        code = run(folder, command)
+    finally:
         down(folder)
-        shutil.rmtree(folder / "containerd", ignore_errors=True)
-        print(f"The lab's logs are in {folder / 'log'}", file=sys.stderr)
-        raise
-    down(folder)
-    shutil.rmtree(folder)
+        if code != 0 and any(folder.glob("log/*")):
+            shutil.rmtree(folder / "containerd", ignore_errors=True)
+            print(f"The lab's logs are in {folder / 'log'}", file=sys.stderr)
+        else:
+            shutil.rmtree(folder)
+    return code
 
 
 def _environment(folder):

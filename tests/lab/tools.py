@@ -31,16 +31,21 @@ def search_path():
 
 
 def install():
+    """Return the programs' folder, after filling it if need be."""
     done = _PREFIX / ".complete"
     if done.exists():
-        return
+        return _PREFIX / "bin"
     CACHE.mkdir(parents=True, exist_ok=True)
     with (CACHE / "tools.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not done.exists():
-            print(f"Installing from conda-forge into {_PREFIX}: {', '.join(_PACKAGES)}", flush=True)
+            print(
+                f"Installing from conda-forge into {_PREFIX}: {', '.join(_PACKAGES)}",
+                file=sys.stderr,
+            )
             asyncio.run(_install())
             done.touch()
+    return _PREFIX / "bin"
 
 
 async def _install():

@@ -10,7 +10,7 @@ async def _call(check):
     return await result if inspect.isawaitable(result) else result
 
 
-async def eventually(check, timeout=90, *, what=None, retry_on=AssertionError):
+async def eventually(check, timeout=90, *, what=None, retry_on=AssertionError, longest_pause=0.4):
     """Call `check` (plain or async) until it returns something true, and return that.
 
     A failed `assert` inside it counts as "not yet", and is shown if the deadline passes.
@@ -27,7 +27,7 @@ async def eventually(check, timeout=90, *, what=None, retry_on=AssertionError):
             what = what or getattr(check, "__qualname__", check)
             raise AssertionError(f"Waited {timeout} s for {what}; {last}")
         await asyncio.sleep(pause)
-        pause = min(pause * 1.4, 0.4)
+        pause = min(pause * 1.4, longest_pause)
 
 
 async def consistently(check, seconds=2.0):

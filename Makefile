@@ -1,0 +1,82 @@
+# See docs/contributing.md.
+PYTHON ?= python3
+# The tests mostly wait, so there are more workers than cores.
+WORKERS ?= 4
+# The lab runs as root. With `SUDO=` it uses a user namespace, which is enough for the light node.
+SUDO ?= $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=$(PASSED))
+PASSED := LAB_CACHE,CERT_MANAGER_BIN,PIP_INDEX_URL,http_proxy,https_proxy,no_proxy
+BUILDER ?= $(firstword $(foreach tool,docker podman buildah,$(shell command -v $(tool))))
+export LAB_CACHE ?= $(HOME)/.cache/acme-solver
+export PYTHON
+
+BIN := .venv/bin
+# Root must leave no bytecode in a user's checkout.
+AS_ROOT = $(SUDO) $(if $(SUDO),env PYTHONDONTWRITEBYTECODE=1) $(BIN)/python -m
+PYTEST = $(BIN)/pytest -q --tb=short --durations=8 $(ARGS)
+
+.PHONY: help demo test test-local test-integration test-e2e lint bench image manifests lock \
+	setup-demo setup-test
+
+help:
+	@echo 'make demo                 get real certificates in a throwaway cluster'
+	@echo 'make test                 run every test (or test-local, test-integration, test-e2e)'
+	@echo 'make lint                 ruff, mypy and import-linter'
+	@echo 'make bench [ARGS=NAME]    run the benchmarks; ARGS=--list names them'
+	@echo 'make image IMAGE=NAME     build the image with docker, podman or buildah'
+	@echo 'make manifests            regenerate the kustomize base from the chart'
+	@echo 'make lock                 pin the newest versions in requirements.lock'
+
+setup-demo setup-test: setup-%:
+	@echo 'This installs what is missing: system packages with apt (named first), Python packages in'
+	@echo '.venv, and Kubernetes, Helm and Traefik in $(LAB_CACHE).'
+	@bash tests/lab/setup.sh $*
+	@$(MAKE) -s .venv/installed
+	@$(BIN)/python -m tests.lab tools >/dev/null
+
+.venv/installed: pyproject.toml requirements.lock
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11 ...")'
+	@echo 'Installing the packages of requirements.lock into .venv'
+	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	@$(BIN)/pip install -q --disable-pip-version-check --no-deps -r requirements.lock
+	@$(BIN)/pip install -q --disable-pip-version-check --no-deps --no-build-isolation -e .
+	@touch $@
+
+demo: setup-demo
+	@$(AS_ROOT) tests.lab.demo
+
+test: test-local test-integration test-e2e
+
+test-local: setup-test
+	$(PYTEST) -n $(WORKERS) --dist worksteal tests/unit tests/services
+
+test-integration: setup-test
+	$(AS_ROOT) tests.lab run $(PYTEST) -n $(WORKERS) --dist worksteal tests/integration
+
+test-e2e: setup-test
+	$(AS_ROOT) tests.lab run --node real $(PYTEST) tests/e2e
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: setup-test
+	$(AS_ROOT) tests.benchmarks $(ARGS)
+
+image:
+	$(if $(IMAGE),,$(error Name the image: make image IMAGE=registry.example.com/acme-solver:0.1.0))
+	$(if $(BUILDER),,$(error None of docker, podman and buildah is installed))
+	$(BUILDER) build --tag '$(IMAGE)' $(strip $(foreach name,BASE EXTRAS PLUGINS PIP_INDEX_URL, \
+		$(if $($(name)),--build-arg '$(name)=$($(name))')) $(ARGS)) .
+
+manifests: .venv/installed
+	"$$($(BIN)/python -m tests.lab tools)/helm" template acme-solver manifests/chart \
+		--namespace acme-solver >manifests/base/controller.yaml
+
+lock:
+	folder=$$(mktemp -d) && trap 'rm -r $$folder' EXIT && $(PYTHON) -m venv $$folder && \
+	$$folder/bin/pip install -q --upgrade pip && \
+	$$folder/bin/pip install -q --no-compile '.[lexicon]' --group dev && \
+	{ head -n 1 requirements.lock; $$folder/bin/pip freeze --exclude acme-solver; } >$$folder/lock && \
+	cp $$folder/lock requirements.lock

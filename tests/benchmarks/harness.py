@@ -1,0 +1,191 @@
+"""What the benchmarks in the lab share: the same work for acme-solver and for cert-manager.
+
+    async def small(bench):
+        "One name."
+        ours = await bench.ours(rfc2136(), names=1)
+        theirs = await bench.theirs(rfc2136(), names=1)    # None without CERT_MANAGER_BIN
+        compare(ours, theirs)
+
+    if __name__ == "__main__":
+        main([small], node="light")
+
+The lab's issuer places the orders beforehand, ten names each. A time runs from the first
+Challenge's creation to the last one's `valid`, seen on a watch. Writes are counted from the audit
+log until all is cleaned up, Events included and leader renewals left out. Memory is the process's
+peak. cert-manager runs only its `challenges` and `issuers` controllers, which flatters its memory.
+"""
+
+import asyncio
+import os
+import statistics
+import sys
+import tempfile
+import time
+from contextlib import aclosing, asynccontextmanager, closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from tests.lab import cert_manager, sandbox
+from tests.lab.api import Api
+from tests.lab.audit import Audit
+from tests.lab.install import LEADER_LEASE, Install, assert_nothing_left
+from tests.lab.issuer import Issuer
+from tests.lab.layout import lab_file
+from tests.lab.processes import memory
+from tests.lab.tenant import Tenant
+from tests.lab.waiting import eventually
+
+TUNED = ("--concurrent-workers=300", "--max-concurrent-challenges=300")
+_DEADLINE = 900
+
+
+@dataclass
+class Result:
+    label: str
+    times: list[float]
+    writes: float  # for each challenge
+    pods: int  # in the last run
+    mib: float
+    cpu: float  # the controller's seconds for each challenge
+
+    @property
+    def seconds(self):
+        return statistics.median(self.times)
+
+    def __str__(self):
+        spread = f" ({min(self.times):.2f}-{max(self.times):.2f}, {len(self.times)} runs)"
+        return (
+            f"  {self.label:36}{self.seconds:7.2f} s{spread if len(self.times) > 1 else ''}"
+            f"  {self.writes:.1f} writes and {self.cpu * 1000:.0f} ms of CPU each,"
+            f" {self.pods} pods, {self.mib:.0f} MiB"
+        )
+
+
+def compare(ours, theirs):
+    if ours and theirs:
+        print(
+            f"  {ours.label} is {theirs.seconds / ours.seconds:.1f} times as fast as {theirs.label}"
+        )
+
+
+class Bench:
+    """`names` is a count, or a function from the tenant to a list of names."""
+
+    def __init__(self, api, folder):
+        self.api, self.folder = api, folder
+
+    @asynccontextmanager
+    async def tenant(self):
+        tenant = await Tenant(self.api).open()
+        try:
+            yield tenant
+        finally:
+            await tenant.empty()
+
+    @asynccontextmanager
+    async def install(self):
+        """An Install with a tenant of its own, and no controller yet."""
+        async with self.tenant() as tenant:
+            with closing(await Install(self.api, self.folder).open(tenant)) as install:
+                yield install
+
+    async def ours(self, solver, names, *flags, label="acme-solver", runs=1, **issuer_options):
+        async with self.install() as install:
+            issuer = await Issuer.create(install.tenants[0], solver, **issuer_options)
+            controller = await install.start(*flags)
+            await install.leader()
+            return await measure(label, issuer, names, controller, install.user, runs)
+
+    async def theirs(self, solver, names, *flags, label="cert-manager", runs=1):
+        if not cert_manager.programs():
+            print(f"  {label}: left out, since CERT_MANAGER_BIN is not set")
+            return None
+        async with self.tenant() as tenant:
+            with closing(cert_manager.CertManager(tenant, self.folder)) as peer:
+                issuer = await Issuer.create(tenant, solver)
+                process = await peer.start("--controllers=challenges,issuers", *flags)
+
+                async def account_loaded():
+                    status = (await tenant.get("issuers", issuer.name))["status"]
+                    return status["acme"].get("lastPrivateKeyHash")
+
+                await eventually(account_loaded)
+                return await measure(label, issuer, names, process, cert_manager.USER, runs)
+
+
+async def measure(label, issuer, names, process, user, runs=1):
+    """Have a running controller solve these names, and print and return the Result."""
+    tenant, times, writes, challenges = issuer.tenant, [], 0, 0
+    cpu = process.cpu_seconds()
+    for _ in range(runs):
+        hosts = names(tenant) if callable(names) else tenant.hosts(names)
+        batches = [hosts[start : start + 10] for start in range(0, len(hosts), 10)]
+        orders = [await issuer.order(*batch, create=False) for batch in batches]
+        audit = Audit()
+        times.append(await _time_to_valid(tenant, orders, len(hosts)))
+        for order in orders:
+            await order.finalize()
+            await order.delete_challenges()
+        await assert_nothing_left(None, tenant, leases=False, timeout=_DEADLINE)
+        await _until_quiet(audit, user)
+        writes += len(_writes(audit, user))
+        challenges += len(hosts)
+    result = Result(
+        label,
+        times,
+        writes / challenges,
+        len(audit.creates("pods", tenant.namespace)),
+        memory(process.pid),
+        (process.cpu_seconds() - cpu) / challenges,
+    )
+    print(result)
+    return result
+
+
+async def _time_to_valid(tenant, orders, count):
+    valid = set()
+    async with asyncio.timeout(_DEADLINE), aclosing(tenant.watch("challenges")) as events:
+        start = time.monotonic()
+        creating = asyncio.gather(*(order.create_challenges() for order in orders))
+        async for _, challenge in events:
+            status = challenge.get("status", {})
+            assert status.get("state") not in ("invalid", "errored", "expired"), status
+            name = challenge["metadata"]["name"]
+            if status.get("state") == "valid" and name.startswith(
+                tuple(f"{o.name}-" for o in orders)
+            ):
+                valid.add(name)
+            if len(valid) == count:
+                await creating
+                return time.monotonic() - start
+    raise RuntimeError("The API server ended the watch")
+
+
+def _writes(audit, user):
+    return [each for each in audit.writes(user=user) if each.name != LEADER_LEASE]
+
+
+async def _until_quiet(audit, user):
+    count = None
+    while count != (count := len(_writes(audit, user))):
+        await asyncio.sleep(2)
+
+
+def main(cases, node):
+    """Run the cases named on the command line, or all, in a new lab unless already in one."""
+    cases = {case.__name__: case for case in cases}
+    chosen = sys.argv[1:] or list(cases)
+    if not set(chosen) <= cases.keys():
+        sys.exit("\n".join(["The cases:", *(f"  {n:14}{c.__doc__}" for n, c in cases.items())]))
+    if "LAB_DIR" not in os.environ:
+        os.environ["PEBBLE_WFE_NONCEREJECT"] = "0"
+        module = sys.modules["__main__"].__spec__.name
+        sys.exit(sandbox.run_privately(node, [sys.executable, "-u", "-m", module, *chosen]))
+
+    async def run(folder):
+        async with Api() as api:
+            for name in chosen:
+                print(f"{name}: {cases[name].__doc__}")
+                await cases[name](Bench(api, folder))
+
+    asyncio.run(run(Path(tempfile.mkdtemp(prefix="bench-", dir=lab_file("log")))))

@@ -1,0 +1,92 @@
+"""HTTP-01 on the real node, beside cert-manager; the controller's start, memory and takeover."""
+
+import time
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import aiohttp
+
+from tests.benchmarks.harness import TUNED, compare, main
+from tests.lab import cert_manager
+from tests.lab.issuer import Issuer, http01
+from tests.lab.layout import CERT_MANAGER_IMAGE, spare_address
+from tests.lab.processes import memory
+from tests.lab.waiting import eventually
+from tests.lab.zones import Zones
+
+
+async def one(bench):
+    """One challenge."""
+    ours = await bench.ours(http01(), 1, runs=5)
+    compare(ours, await bench.theirs(http01(), 1, runs=3))
+
+
+async def burst(bench):
+    """50 challenges at once."""
+    ours = [await bench.ours(http01(), 50)]
+    if cert_manager.programs():
+        cert_manager.load_solver_image()
+        flag = f"--acme-http01-solver-image={CERT_MANAGER_IMAGE}"
+        ours.append(await bench.ours(http01(), 50, flag, label="acme-solver with their image"))
+    default = await bench.theirs(http01(), 50)
+    tuned = await bench.theirs(http01(), 50, *TUNED, label="cert-manager with 300 workers")
+    for result in ours:
+        compare(result, default)
+        compare(result, tuned)
+
+
+async def footprint(bench):
+    """The controller's start, and its memory and a solver pod's while a challenge waits."""
+    async with bench.install() as install:
+        start = time.monotonic()
+        controller = await install.start(wait=False)
+
+        async def ready():
+            return (await controller.get("/readyz"))[0] == 200
+
+        await eventually(ready, longest_pause=0.03, retry_on=aiohttp.ClientError)
+        print(f"  controller ready after {time.monotonic() - start:.2f} s")
+        (tenant,) = install.tenants
+        await Zones().point(tenant.host("app"), spare_address())
+        order = await (await Issuer.create(tenant)).order(tenant.host("app"))
+        (pod,) = await eventually(tenant.ready_pods)
+        spec = order.challenge["spec"]
+
+        async def answers():
+            url = f"http://{pod['status']['podIP']}:8089/.well-known/acme-challenge/{spec['token']}"
+            async with aiohttp.request("GET", url, headers={"Host": spec["dnsName"]}) as reply:
+                return await reply.text() == spec["key"]
+
+        await eventually(answers, retry_on=aiohttp.ClientError)
+        print(f"  controller {memory(controller.pid):.0f} MiB at its peak")
+        print(f"  solver pod {memory(_process_with(spec['token'])):.0f} MiB at its peak")
+
+
+def _process_with(word):
+    for path in Path("/proc").glob("[0-9]*/cmdline"):
+        with suppress(OSError):
+            if word.encode() in path.read_bytes():
+                return path.parent.name
+    raise LookupError(f"No process has {word} among its arguments")
+
+
+async def takeover(bench):
+    """From the leader's end until the standby leads."""
+    async with bench.install() as install:
+        leader = await install.start()
+        await install.leader()
+        for ending in ("SIGTERM", "SIGKILL"):
+            standby = await install.start()
+            start = time.monotonic()
+            if ending == "SIGTERM":
+                await leader.terminate()
+            else:
+                leader.kill()
+            await eventually(partial(standby.metric, "acme_solver_leader"), longest_pause=0.05)
+            print(f"  after {ending}: {time.monotonic() - start:.2f} s")
+            leader = standby
+
+
+if __name__ == "__main__":
+    main([one, burst, footprint, takeover], node="real")

@@ -1,0 +1,45 @@
+"""The controller from its own manifests and image, with solver pods on a real kubelet."""
+
+import pytest
+
+from tests.lab.issuer import Issuer, certificate_names
+from tests.lab.layout import IMAGE, spare_address
+from tests.lab.release import RESTRICTED
+from tests.lab.waiting import eventually
+
+pytestmark = pytest.mark.exclusive
+
+
+async def test_twelve_names_take_twelve_restricted_pods_and_leave_nothing(
+    new_release, new_tenant, audit
+):
+    release = new_release()
+    await release.helm()
+    tenant = await new_tenant(RESTRICTED)
+    order = await (await Issuer.create(tenant)).order(*tenant.hosts(12))
+
+    certificate = await order.issued(timeout=180)
+
+    assert certificate_names(certificate) == sorted(tenant.hosts(12))
+    await release.assert_nothing_left(tenant)
+    attempts = audit.requests("pods", tenant.namespace, verb="create")
+    assert [(each.user, each.code) for each in attempts] == [(release.user, 201)] * 12
+    assert not audit.requests(user=release.user, code=403)
+
+
+async def test_an_evicted_pod_is_replaced_once(new_release, tenant, issuer, zones, audit, tmp_path):
+    release = new_release("acme-solver")
+    await release.kustomize(tmp_path)
+    # While the name points elsewhere the check fails, and the pod stays up.
+    name = tenant.host("app")
+    await zones.point(name, spare_address())
+    order = await issuer.order(name)
+    (first,) = await eventually(tenant.ready_pods)
+    assert first["spec"]["containers"][0]["image"] == IMAGE
+
+    await tenant.evict(first["metadata"]["name"])
+    await zones.point(name)
+
+    await order.issued()
+    await release.assert_nothing_left(tenant)
+    assert len(audit.creates("pods", tenant.namespace)) == 2

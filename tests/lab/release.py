@@ -1,0 +1,78 @@
+"""acme-solver installed on the real node from its own chart or kustomize base, and its own image.
+
+It watches every namespace, so only one can be installed at a time.
+"""
+
+import json
+import os
+
+from tests.lab.install import CHART, assert_nothing_left, run
+from tests.lab.layout import IMAGE, next_number
+from tests.lab.waiting import eventually
+
+_REPOSITORY, _TAG = IMAGE.split(":")
+RESTRICTED = {"pod-security.kubernetes.io/enforce": "restricted"}
+
+
+class Release:
+    def __init__(self, api, namespace=None):
+        self.namespace = namespace or f"solver-{next_number()}"
+        self.user = f"system:serviceaccount:{self.namespace}:acme-solver"
+        self.api = api.within(self.namespace)
+
+    async def helm(self, **values):
+        """Install or upgrade the chart with these values, in a `restricted` namespace."""
+        metadata = {"name": self.namespace, "labels": RESTRICTED}
+        await self.api.apply({"kind": "Namespace", "metadata": metadata})
+        await run(
+            *("helm", "upgrade", "--install", "acme-solver", CHART, "-n", self.namespace),
+            *("--skip-crds", "--values=-"),
+            input=json.dumps({"image": {"repository": _REPOSITORY, "tag": _TAG}} | values),
+        )
+        await self.rolled_out()
+
+    async def kustomize(self, folder):
+        """Apply an overlay that changes only the image. The base's namespace is acme-solver."""
+        overlay = {
+            "resources": [os.path.relpath(CHART.parent, folder)],
+            "images": [{"name": "localhost/acme-solver", "newName": _REPOSITORY, "newTag": _TAG}],
+        }
+        (folder / "kustomization.yaml").write_text(json.dumps(overlay))
+        await run("kubectl", "apply", "-k", folder)
+        await self.rolled_out()
+
+    async def rolled_out(self):
+        async def done():
+            deployment = await self.api.get("deployments", "acme-solver")
+            status = deployment["status"]
+            counts = {
+                status.get(key, 0) for key in ("replicas", "updatedReplicas", "readyReplicas")
+            }
+            assert status.get("observedGeneration") == deployment["metadata"]["generation"]
+            assert counts == {deployment["spec"]["replicas"]}, status
+            return True
+
+        await eventually(done, 120, what="the controller's Deployment")
+
+    async def log(self):
+        command = (
+            "kubectl",
+            "logs",
+            "-n",
+            self.namespace,
+            "-l",
+            "app.kubernetes.io/name=acme-solver",
+        )
+        return (await run(*command, "--tail=-1", check=False)).stdout
+
+    async def assert_nothing_left(self, *tenants, **options):
+        await assert_nothing_left(self.api, *tenants, **options)
+
+    async def remove(self):
+        """Stop the controller. Its other objects disturb nobody."""
+
+        async def gone():
+            return not await self.api.list("pods")
+
+        await self.api.delete("deployments", "acme-solver")
+        await eventually(gone, what="the controller's pods to end")
