@@ -39,7 +39,7 @@ class SecretOrPlain(Secret):
     __slots__ = ()
 
 
-class Config(msgspec.Struct, rename="camel", forbid_unknown_fields=True, frozen=True):
+class Config(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
     """Base of a provider's settings. Users write the fields in camelCase.
 
     To check one field against another, raise `ConfigError` from `__post_init__`.
@@ -74,6 +74,11 @@ class Capabilities:
     """The TTL to use when the user sets none."""
     ambient_credentials: bool = False
     """Whether it can act with the identity of the process."""
+
+    def __post_init__(self) -> None:
+        for name in ("batch_size", "values_per_name", "calls_per_second"):
+            if (limit := getattr(self, name)) is not None and not limit > 0:
+                raise ValueError(f"{name} must be above zero")
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,6 +8,7 @@ import threading
 from collections import deque
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from inspect import isawaitable
@@ -74,10 +75,13 @@ class Lane:
 
 
 def _spin(loop: asyncio.AbstractEventLoop) -> None:
-    try:
-        loop.run_forever()
-    finally:
-        loop.close()
+    with closing(loop):
+        # A background task of the plugin's that raises SystemExit ends `run_forever` too.
+        while _attempt(loop.run_forever).error:
+            pass
+        for task in asyncio.all_tasks(loop):
+            task.cancel()
+        loop.run_until_complete(asyncio.sleep(0))
 
 
 def _attempt(call: Callable[[], object]) -> Outcome:
@@ -94,6 +98,11 @@ async def _attempt_async(call: Callable[[], object | Awaitable[object]]) -> Outc
     except asyncio.CancelledError as error:
         task = asyncio.current_task()
         if task and task.cancelling():
+            raise
+        return Outcome(error=error)
+    except KeyboardInterrupt as error:
+        # Only the main thread gets the user's Ctrl-C.
+        if threading.current_thread() is threading.main_thread():
             raise
         return Outcome(error=error)
     except (Exception, SystemExit) as error:

@@ -25,6 +25,10 @@ class Entry:
     builtin: bool
     _import: Callable[[], object]
 
+    @property
+    def in_family(self) -> bool:
+        return any(self.package == family.package for family in _FAMILIES.values())
+
     def load(self) -> type[Provider[Any]]:
         """Import the provider's class. This runs the plugin's code, and may block."""
         try:
@@ -77,6 +81,12 @@ def entries() -> list[Entry]:
     for family in _FAMILIES.values():
         found += map(family.entry, sorted(import_module(family.module).names()))
     return found
+
+
+def is_reserved(name: str) -> bool:
+    """Whether the name is that of a built-in, or in a family's range."""
+    taken = _installed().get(name)
+    return name.partition("-")[0] in _FAMILIES or (taken is not None and taken.builtin)
 
 
 def refresh() -> None:

@@ -14,6 +14,7 @@ import dns.exception
 import dns.message
 import dns.name
 import dns.rcode
+import dns.rrset
 import dns.tsig
 import dns.update
 from dns.rdataclass import IN
@@ -117,19 +118,27 @@ class Rfc2136(Provider[Rfc2136Config]):
         async def read() -> None:
             while names:
                 name = names.pop()
-                query = dns.message.make_query(name, TXT, use_edns=0, flags=0)
-                if self._key:
-                    # The key may select the view.
-                    query.use_tsig(self._key)
-                with suppress(dns.exception.DNSException, OSError, EOFError):
-                    answer = (await self._exchange(query, address)).answer
-                    if answer and answer[0].rdtype == TXT:
-                        ttls[name] = answer[0].ttl
+                if stored := await self._txt(name, address):
+                    # An answer made from a wildcard is no set at this name.
+                    sibling = await self._txt(f"_absent.{name.partition('.')[2]}", address)
+                    if not sibling or set(sibling) != set(stored):
+                        ttls[name] = stored.ttl
 
         readers = [read() for _ in range(min(len(names), _TTL_READERS))]
         with suppress(TimeoutError):
             await asyncio.wait_for(asyncio.gather(*readers), _TTL_READ_WAIT)
         return ttls
+
+    async def _txt(self, name: str, address: str) -> dns.rrset.RRset | None:
+        with suppress(dns.exception.DNSException, OSError, EOFError):
+            query = dns.message.make_query(name, TXT, use_edns=0, flags=0)
+            if self._key:
+                # The key may select the view.
+                query.use_tsig(self._key)
+            answer = (await self._exchange(query, address)).answer
+            if answer and answer[0].rdtype == TXT:
+                return answer[0]
+        return None
 
     async def _apply(self, update: dns.message.Message, zone: str, addresses: list[str]) -> None:
         while True:

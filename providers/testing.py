@@ -7,6 +7,7 @@ import asyncio
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, ClassVar, TypeVar
 
 import pytest
@@ -156,6 +157,11 @@ class Conformance:
 
     @pytest.fixture(autouse=True)
     def _kit(self) -> Iterator[None]:
+        with self._running():
+            yield
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
         runtime = Runtime()
         self._driver = runtime.register(self.provider.__name__, self.provider, builtin=False)
         self._clients: list[Client] = []

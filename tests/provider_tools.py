@@ -35,3 +35,13 @@ async def issuer_client(name, settings, secret=None, **context):
 
 def ref(key):
     return {"name": "credentials", "key": key}
+
+
+def install_plugin(site, name, source, package=None):
+    """Lay out a package whose `Plugin` class is provider `name`, for a `site` on sys.path."""
+    package, module = package or f"plugin_{name.replace('-', '_')}", f"m{secrets.token_hex(4)}"
+    (site / f"{module}.py").write_text(source)
+    info = site / f"{package}-1.0.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {package}\nVersion: 1.0\n")
+    (info / "entry_points.txt").write_text(f"[acme_solver.providers]\n{name} = {module}:Plugin\n")
