@@ -78,14 +78,20 @@
 - apiGroups: [""]
   resources: [events]
   verbs: [create]
+{{- if .Values.check.enabled }}
+- apiGroups: [""]
+  resources: [serviceaccounts]
+  resourceNames: [acme-solver]
+  verbs: [get]
+{{- end }}
 {{- end }}
 
-{{/* The check reads cert-manager's flags and configuration file. */}}
+{{/* The check reads cert-manager's flags, configuration file and cloud identity. */}}
 {{- define "acme-solver.rules.check" -}}
 - apiGroups: [apps]
   resources: [deployments]
   verbs: [list]
 - apiGroups: [""]
-  resources: [configmaps]
+  resources: [configmaps, serviceaccounts]
   verbs: [get]
 {{- end }}

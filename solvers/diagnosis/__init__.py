@@ -1,0 +1,1 @@
+"""Read-only views of a cluster for people: `status`, `explain` and `check`."""

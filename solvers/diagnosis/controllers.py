@@ -1,0 +1,101 @@
+"""Who is solving a challenge, going by the leader Leases and by who wrote its status."""
+
+from contextlib import suppress
+from typing import NamedTuple
+
+from solvers.challenge import INSTALL_LABEL, KEY_LABEL, Challenge
+from solvers.controller import leader
+from solvers.diagnosis.chain import Link, State
+from solvers.diagnosis.progress import Progress
+from solvers.diagnosis.reader import Hidden, Reader
+from solvers.diagnosis.scene import PATIENCE, Scene
+from solvers.diagnosis.terminal import age
+from solvers.kube import kinds
+from solvers.kube.objects import Lease
+from solvers.reasons import Reason
+
+USUAL_NAMESPACE = "acme-solver"
+_LEADERS = f"{INSTALL_LABEL},!{KEY_LABEL}"
+# The user's clock is not the controller's.
+_CLOCK_SKEW = 15.0
+
+
+class Install(NamedTuple):
+    namespace: str
+    link: Link
+
+
+async def install_for(scene: Scene, challenge: Challenge, progress: Progress) -> Install:
+    asked = scene.options.lease_namespace
+    leaders = await _leaders(scene.reader, asked)
+    covering = [lease for lease in leaders or () if _covers(lease, challenge)]
+    if covering:
+        lease = max(covering, key=lambda each: (_is_held(each, scene.now), _renewed(each)))
+        return Install(lease.metadata.namespace, _leader_link(lease, scene.now))
+
+    link = Link("Controller", "acme-solver", State.UNSEEN)
+    nobody = f"No acme-solver works on {challenge.source} challenges in {challenge.namespace}."
+    if progress.reason:
+        link.detail = "its leader Lease is not visible"
+    elif progress.message or progress.presented:
+        link.name, link.detail = "cert-manager", "its own challenges controller wrote the status"
+        cause = f"{nobody} If cert-manager's challenges controller is off, nothing does."
+        link.fail(Reason.NO_CONTROLLER, cause, State.WARNING)
+    elif leaders is not None:
+        link.fail(Reason.NO_CONTROLLER, f"{nobody} Install one, or add to its watchNamespaces.")
+    elif (waited := scene.now - challenge.created) > PATIENCE:
+        cause = f"No controller has touched this challenge in {age(waited)}. Ask the operator."
+        link.fail(Reason.NO_CONTROLLER, cause)
+    return Install(asked or USUAL_NAMESPACE, link)
+
+
+async def is_leading(reader: Reader, namespace: str, now: float) -> bool:
+    return any(_is_held(lease, now) for lease in await _leaders(reader, namespace) or ())
+
+
+async def _leaders(reader: Reader, namespace: str | None) -> list[Lease] | None:
+    """None if there may be some that the user cannot see."""
+    if not namespace:
+        with suppress(Hidden):
+            return await reader.list(kinds.LEASE, "", _LEADERS, note=False)
+    with suppress(Hidden):
+        found = await reader.list(kinds.LEASE, namespace or USUAL_NAMESPACE, _LEADERS)
+        return found if found or namespace else None
+    return None
+
+
+def _covers(lease: Lease, challenge: Challenge) -> bool:
+    def lists(annotation: str, value: str) -> bool:
+        text = lease.metadata.annotations.get(annotation)
+        return not text or value in text.split(",")
+
+    return lists(leader.NAMESPACES_ANNOTATION, challenge.namespace) and lists(
+        leader.SOURCES_ANNOTATION, challenge.source
+    )
+
+
+def _renewed(lease: Lease) -> float:
+    return lease.spec.renew_time.timestamp() if lease.spec.renew_time else 0.0
+
+
+def _is_held(lease: Lease, now: float) -> bool:
+    lasts = (lease.spec.lease_duration_seconds or 0) + _CLOCK_SKEW
+    return bool(lease.spec.holder_identity) and now - _renewed(lease) < lasts
+
+
+def _leader_link(lease: Lease, now: float) -> Link:
+    namespace = lease.metadata.namespace
+    pod = (lease.spec.holder_identity or "").rpartition("_")[0] or "acme-solver"
+    link = Link("Controller", f"{namespace}/{pod}", State.OK, "leading")
+    if not _is_held(lease, now):
+        link.detail = f"last seen {age(now - _renewed(lease))} ago"
+        cause = f"The controller in namespace {namespace} has stopped, and no replica took over."
+        return link.fail(Reason.NO_CONTROLLER, cause)
+    if lease.metadata.annotations.get(leader.STANDING_DOWN_ANNOTATION) == "true":
+        link.detail = "standing down"
+        return link.fail(
+            Reason.BOTH_CONTROLLERS_RUNNING,
+            "cert-manager's own challenges controller is on. Two solvers would undo each other's "
+            "work, so acme-solver waits until it has been off for some minutes.",
+        )
+    return link

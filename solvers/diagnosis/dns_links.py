@@ -1,0 +1,61 @@
+"""The links of a DNS-01 challenge, as seen from here: zone, record and each name server."""
+
+from dataclasses import replace
+
+from solvers.challenge import Challenge
+from solvers.controller.dns01.choice import read_choice, read_settings
+from solvers.controller.issuers import Issuer
+from solvers.controller.settings import Settings
+from solvers.diagnosis.chain import Chain, Link, State
+from solvers.diagnosis.progress import Progress
+from solvers.diagnosis.scene import Scene
+from solvers.dns01 import challenge_name
+from solvers.dns01.placement import MAX_CNAMES, too_many_cnames
+from solvers.dns01.view import View
+from solvers.reasons import Blocked, Reason
+
+
+async def dns_links(
+    scene: Scene, challenge: Challenge, progress: Progress, issuer: Issuer
+) -> Chain:
+    """Raises `Blocked` for a solver that cannot be understood."""
+    settings = read_settings(challenge.solver_config, issuer, Settings("", ""))
+    settings = replace(settings, nameservers=scene.options.nameservers or settings.nameservers)
+    provider = read_choice(challenge.solver_config, issuer).provider
+    try:
+        origin = challenge_name(challenge.dns_name)
+    except ValueError as error:
+        raise Blocked(Reason.INVALID_CHALLENGE, f"spec.dnsName: {error}.") from None
+    zone = Link("Zone", "", State.UNSEEN, "not looked up")
+    written = "written" if progress.presented else "not written yet"
+    record = Link("Record", origin, State.OK if progress.presented else State.WAITING)
+    record.detail = f"{written} ({provider})"
+    # A resolver that is asked too early remembers that there is no record.
+    if scene.options.offline or (settings.recursive_only and not progress.presented):
+        return [zone, record]
+    view = scene.dns.view(settings)
+    try:
+        name, zone.name = await _follow(view, origin)
+        sightings = await view.read(name)
+    except Blocked as failure:
+        zone.detail = "cannot be read from here"
+        return [zone.fail(failure.reason, f"From here: {failure.message}", State.WARNING), record]
+    zone.state, zone.detail = State.OK, "" if name == origin else f"through a CNAME to {name}"
+    servers = [
+        Link("Name server", str(each.server), State.OK, "has the value")
+        if challenge.answer in each.values
+        else Link("Name server", str(each.server), State.WAITING, "lacks the value")
+        for each in sightings
+    ]
+    return [zone, record, *servers]
+
+
+async def _follow(view: View, origin: str) -> tuple[str, str]:
+    """The name at which the CA ends up, and its zone."""
+    name = origin
+    for _ in range(MAX_CNAMES + 1):
+        node = await view.node(name, need_alias=True)
+        if not node.alias or (name == origin and await view.is_wildcard_alias(name, node)):
+            return name, node.zone
+        name = node.alias
+    raise too_many_cnames(origin)

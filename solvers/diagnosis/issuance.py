@@ -1,0 +1,160 @@
+"""The links that are cert-manager's: Certificate, issuer, CertificateRequest and Order."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from solvers.diagnosis.chain import Link, State
+from solvers.diagnosis.reader import ISSUERS, Hidden, Reader, condition_in, dig, list_at, text_at
+from solvers.diagnosis.remedies import quoted
+from solvers.diagnosis.scene import PATIENCE
+from solvers.diagnosis.subjects import names_in
+from solvers.diagnosis.terminal import age
+from solvers.dns01.names import is_within
+from solvers.kube.objects import Untyped
+from solvers.reasons import Reason
+
+FAILED_STATES = ("invalid", "expired", "errored")
+_SILENT = "cert-manager has not acted on it for {}. Check that its controller is running."
+
+
+class Issuance(NamedTuple):
+    """An issuer as `explain` sees it."""
+
+    link: Link
+    object: Untyped | None
+    reference: str
+    """How kubectl names it."""
+
+
+def kubectl_reference(kind: str, namespace: str, name: str) -> str:
+    return (namespace and f"-n {namespace} ") + quoted(f"{kind.lower()}/{name}")
+
+
+async def issuer_named(reader: Reader, namespace: str, spec: object) -> Issuance:
+    kind, name = text_at(spec, "issuerRef", "kind") or "Issuer", text_at(spec, "issuerRef", "name")
+    scope = "" if kind == "ClusterIssuer" else namespace
+    reference = kubectl_reference(kind, scope, name)
+    link = Link(kind, name, State.UNSEEN)
+    if kind not in ISSUERS or text_at(spec, "issuerRef", "group") not in ("", "cert-manager.io"):
+        link.detail = "an external issuer"
+        return Issuance(link, None, reference)
+    try:
+        issuer = await reader.get(ISSUERS[kind], scope, name)
+    except Hidden:
+        return Issuance(link, None, reference)
+    if issuer is None:
+        where = f" in namespace {scope}" if scope else ""
+        link.fail(
+            Reason.ISSUER_NOT_FOUND, f"issuerRef names {kind} {name}, which does not exist{where}."
+        )
+    elif (ready := condition_in(issuer.status, "Ready")).status != "True":
+        why = (
+            ready.message or "cert-manager has not set it up. Check that its controller is running."
+        )
+        link.fail(Reason.ISSUER_NOT_READY, f"{kind} {name} is not ready: {why}")
+    else:
+        link.state, link.detail = State.OK, text_at(issuer.spec, "acme", "server") or "not ACME"
+    return Issuance(link, issuer, reference)
+
+
+def certificate_link(certificate: Untyped, has_request: bool, now: float) -> Link:
+    meta, status = certificate.metadata, certificate.status
+    link = Link("Certificate", f"{meta.namespace}/{meta.name}", State.WAITING, "being issued")
+    issuing = condition_in(status, "Issuing")
+    if issuing.status != "True" and status.get("lastFailureTime"):
+        link.detail = "issuing failed; cert-manager will try again"
+        if not has_request:
+            link.fail(ca_reason(issuing.message), issuing.message or "The last attempt failed.")
+    elif condition_in(status, "Ready").status == "True":
+        if issuing.status == "True":
+            link.detail = "being renewed"
+        else:
+            link.state, link.detail = State.OK, f"valid until {text_at(status, 'notAfter')}"
+    elif not (status or has_request) and now - meta.created > PATIENCE:
+        link.fail(Reason.NO_CONTROLLER, _SILENT.format(age(now - meta.created)))
+    return link
+
+
+def request_link(request: Untyped, has_order: bool, now: float) -> Link:
+    link = Link("CertificateRequest", request.metadata.name, State.OK, "approved")
+    ready, denied = (condition_in(request.status, type_) for type_ in ("Ready", "Denied"))
+    if ready.status == "True":
+        link.detail = "issued"
+    elif denied.status == "True":
+        link.detail = "denied"
+        link.fail(Reason.REQUEST_NOT_APPROVED, f"{denied.reason} denied it: {denied.message}")
+    elif has_order:
+        pass
+    elif ready.reason == "Failed":
+        link.detail = "failed"
+        link.fail(ca_reason(ready.message), ready.message)
+    elif condition_in(request.status, "Approved").status == "True":
+        link.state, link.detail = State.WAITING, ready.message or "approved"
+    else:
+        link.state, link.detail = State.WAITING, "waiting for approval"
+        if (waited := now - request.metadata.created) > PATIENCE:
+            link.fail(Reason.REQUEST_NOT_APPROVED, f"No approver has ruled on it in {age(waited)}.")
+    return link
+
+
+def order_link(order: Untyped, issuer: Untyped | None, challenges: int | None, now: float) -> Link:
+    """`challenges` is how many it has, or None if they are hidden."""
+    state = text_at(order.status, "state")
+    link = Link("Order", order.metadata.name, State.WAITING, state or "not yet placed")
+    waited = now - order.metadata.created
+    if state == "valid":
+        link.state = State.OK
+    elif state in FAILED_STATES:
+        why = text_at(order.status, "reason") or f"The CA calls the order {state}."
+        link.fail(ca_reason(why), why)
+    elif issuer and not challenges and (names := list(_unsolvable(order, issuer))):
+        hint = " A wildcard needs a dns01 solver." * any(name.startswith("*.") for name in names)
+        cause = f"No solver of {issuer.metadata.name} fits {', '.join(names)}.{hint}"
+        link.fail(Reason.NO_MATCHING_SOLVER, cause + " Check each solver's selector.")
+    elif challenges == 0 and waited > PATIENCE and state in ("", "pending"):
+        if order.status.get("url"):
+            cause = f"cert-manager has made no Challenge in {age(waited)}. Its log says why."
+            link.fail(Reason.NO_CONTROLLER, cause)
+        else:
+            cause = f"cert-manager has not got an order from the CA in {age(waited)}."
+            link.fail(Reason.CA_UNAVAILABLE, cause + " It cannot reach the CA, or is not running.")
+    return link
+
+
+def ca_reason(message: str, otherwise: Reason = Reason.ORDER_FAILED) -> Reason:
+    """From the CA's problem document, as cert-manager or the controller quotes it."""
+    if re.search(r"error:rateLimited|: 429 ", message):
+        return Reason.CA_RATE_LIMITED
+    return Reason.CAA_FORBIDS if re.search(r"error:caa\b|CAA record", message) else otherwise
+
+
+def selects(solver: object, name: str, labels: Mapping[str, str]) -> bool:
+    """Whether cert-manager may pick this solver for a name, which may start with `*.`."""
+    names, zones = (list_at(solver, "selector", field) for field in ("dnsNames", "dnsZones"))
+    wanted = dig(solver, "selector", "matchLabels") or {}
+    return (
+        (not names or name in names)
+        and (not zones or any(is_within(name, str(zone).lower().rstrip(".")) for zone in zones))
+        and wanted.items() <= labels.items()
+    )
+
+
+def _unsolvable(order: Untyped, issuer: Untyped) -> Iterator[str]:
+    solvers = list_at(issuer.spec, "acme", "solvers")
+    for name, types in _offers(order):
+        usable = (s for s in solvers if any(dig(s, t.replace("-", "")) is not None for t in types))
+        if not any(selects(solver, name, order.metadata.labels) for solver in usable):
+            yield name
+
+
+def _offers(order: Untyped) -> Iterator[tuple[str, list[Any]]]:
+    """Each name that is still to be proved, with the challenge types that the CA takes for it."""
+    authorizations = list_at(order.status, "authorizations")
+    if not authorizations:
+        for name in dict.fromkeys(names_in(order.spec)):
+            yield name, ["dns-01"] if name.startswith("*.") else ["dns-01", "http-01"]
+    for each in authorizations:
+        if text_at(each, "identifier") and text_at(each, "initialState") != "valid":
+            name = ("*." if dig(each, "wildcard") else "") + text_at(each, "identifier")
+            yield name, [text_at(offer, "type") for offer in list_at(each, "challenges")]

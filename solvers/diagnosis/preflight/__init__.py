@@ -1,0 +1,1 @@
+"""`check`: whether each Issuer's solvers will work, found out without changing anything."""

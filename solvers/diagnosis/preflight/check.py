@@ -1,0 +1,190 @@
+"""One chain for the install, and one for each ACME issuer with a branch for each solver."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass
+
+import msgspec
+
+from solvers.challenge import Source, Type, is_ip_address
+from solvers.clock import Clock
+from solvers.controller.accounts import read_key
+from solvers.controller.issuers import Issuer, options_of
+from solvers.controller.secrets import Secrets
+from solvers.controller.settings import Settings
+from solvers.diagnosis.chain import Chain, Explanation, Link, State, first_broken
+from solvers.diagnosis.controllers import is_leading
+from solvers.diagnosis.issuance import kubectl_reference, selects
+from solvers.diagnosis.preflight.cert_manager import cert_manager_links, find_cert_manager
+from solvers.diagnosis.preflight.dns import DnsCheck
+from solvers.diagnosis.preflight.http import HttpCheck
+from solvers.diagnosis.preflight.identity import Identity
+from solvers.diagnosis.preflight.secrets import secret_link
+from solvers.diagnosis.reader import (
+    CERTIFICATE,
+    ISSUERS,
+    Hidden,
+    Reader,
+    condition_in,
+    dig,
+    list_at,
+    text_at,
+)
+from solvers.diagnosis.remedies import Blanks, add_fixes
+from solvers.diagnosis.subjects import names_in
+from solvers.kube.errors import ApiError
+from solvers.kube.objects import IssuerObject, Untyped
+from solvers.reasons import Blocked, Reason
+from solvers.text import parse_duration
+
+_ISSUERS_AT_ONCE = 8
+_EXAMPLE_HOST = "check.example.com"
+
+
+async def check(
+    reader: Reader, settings: Settings, service_account: str, clock: Clock
+) -> Explanation:
+    """Raises `ApiError` if the user may list no issuers."""
+    identity = await Identity.find(reader, settings.lease_namespace, service_account)
+    chains = [[await identity.own_link(settings)]]
+    if Source.CERT_MANAGER in settings.sources:
+        cert_manager = await find_cert_manager(reader, settings.cluster_resource_namespace)
+        running = await is_leading(reader, settings.lease_namespace, clock.now())
+        chains[0] += cert_manager_links(cert_manager, settings, running)
+        issuers, certificates = await _inventory(reader, settings)
+        dns = DnsCheck(identity, settings, cert_manager.account_annotations if cert_manager else {})
+        survey = _Survey(identity, settings, certificates, HttpCheck(reader, settings), dns)
+        turns = asyncio.Semaphore(_ISSUERS_AT_ONCE)
+
+        async def chain_of(issuer: Untyped) -> Chain:
+            async with turns:
+                return await survey.issuer_chain(issuer)
+
+        try:
+            chains += await asyncio.gather(*map(chain_of, issuers))
+        finally:
+            await dns.close()
+        if not issuers:
+            chains.append([Link("Issuer", "", State.OK, "there is no ACME issuer to check")])
+    add_fixes(chains[0], Blanks(settings.lease_namespace, settings.lease_namespace))
+    return Explanation.of(chains, sorted(reader.hidden))
+
+
+async def _inventory(reader: Reader, settings: Settings) -> tuple[list[Untyped], list[Untyped]]:
+    issuers, certificates, refused = [], [], []
+    with suppress(Hidden):
+        issuers += await reader.list(ISSUERS["ClusterIssuer"], "")
+    scopes = settings.namespaces or ("",)
+    for namespace in scopes:
+        try:
+            issuers += await reader.list(ISSUERS["Issuer"], namespace)
+        except Hidden as hidden:
+            refused.append(str(hidden))
+        with suppress(Hidden):
+            certificates += await reader.list(CERTIFICATE, namespace)
+    if len(refused) == len(scopes):
+        raise ApiError(
+            403,
+            f"Your rights do not cover {', '.join(refused)}. Give a namespace of yours with -n.",
+        )
+    return [each for each in issuers if dig(each.spec, "acme") is not None], certificates
+
+
+@dataclass(frozen=True)
+class _Survey:
+    identity: Identity
+    settings: Settings
+    certificates: list[Untyped]
+    http: HttpCheck
+    dns: DnsCheck
+
+    async def issuer_chain(self, obj: Untyped) -> Chain:
+        meta = obj.metadata
+        kind = "Issuer" if meta.namespace else "ClusterIssuer"
+        namespace = meta.namespace or self.settings.cluster_resource_namespace
+        typed = None
+        with suppress(msgspec.ValidationError):
+            typed = msgspec.convert({"spec": obj.spec, "status": obj.status}, IssuerObject)
+        issuer = Issuer(kind, meta.name, namespace, options_of(meta), typed)
+        blanks = Blanks(
+            namespace,
+            self.settings.lease_namespace,
+            kubectl_reference(kind, meta.namespace, meta.name),
+        )
+
+        head = Link(kind, f"{meta.namespace}/{meta.name}".lstrip("/"), State.OK)
+        head.detail = text_at(obj.spec, "acme", "server")
+        account = await self._account_link(obj, issuer)
+        solvers = list_at(obj.spec, "acme", "solvers")
+        head.branches = [[account]] + [
+            await self._solver_branch(number, solver, issuer, blanks)
+            for number, solver in enumerate(solvers)
+        ]
+        # A missing Secret also makes the issuer not ready, and is the better thing to be told.
+        ready = condition_in(obj.status, "Ready")
+        if first_broken(head.branches):
+            head.state = State.WARNING
+        elif ready.status == "False":
+            head.fail(Reason.ISSUER_NOT_READY, f"{issuer} is not ready: {ready.message}")
+        elif not solvers:
+            head.fail(Reason.NO_MATCHING_SOLVER, f"{issuer} has no solvers.", State.WARNING)
+        add_fixes([head], blanks)
+        return [head]
+
+    async def _account_link(self, obj: Untyped, issuer: Issuer) -> Link:
+        if not text_at(obj.status, "acme", "uri"):
+            return Link("Account", "", State.WAITING, "cert-manager has not registered one yet")
+        name, key = (text_at(obj.spec, "acme", "privateKeySecretRef", f) for f in ("name", "key"))
+        field = "spec.acme.privateKeySecretRef"
+        link, _ = await secret_link(
+            self.identity, issuer.resource_namespace, name, key or "tls.key", field
+        )
+        link.kind, link.detail = "Account key", ""
+        if link.state is State.OK:
+            try:
+                await read_key(Secrets(self.identity.reader.api), issuer)
+            except Blocked as fault:
+                link.fail(fault.reason, fault.message)
+        return link
+
+    async def _solver_branch(
+        self, number: int, solver: object, issuer: Issuer, blanks: Blanks
+    ) -> Chain:
+        head = Link("Solver", f"spec.acme.solvers[{number}]", State.OK)
+        uses = self._uses(solver, issuer)
+        links: Chain = []
+        try:
+            _validate(solver)
+            if (block := dig(solver, Type.DNS01.solver_field)) is not None:
+                names = sorted({name.removeprefix("*.") for _, name in uses})
+                links = await self.dns.links(head, block, issuer, names)
+            else:
+                hosts = {issuer.resource_namespace: _EXAMPLE_HOST} if issuer.namespaced else {}
+                hosts |= {where: name for where, name in uses if not name.startswith("*.")}
+                links = await self.http.links(head, dig(solver, "http01"), issuer, hosts, blanks)
+        except Blocked as fault:
+            head.fail(fault.reason, fault.message)
+        if first_broken([links]):
+            head.state = State.WARNING
+        return [head, *links]
+
+    def _uses(self, solver: object, issuer: Issuer) -> list[tuple[str, str]]:
+        """The namespaces and names of the Certificates that cert-manager may give this solver."""
+        return [
+            (each.metadata.namespace, name)
+            for each in self.certificates
+            if text_at(each.spec, "issuerRef", "name") == issuer.name
+            and (text_at(each.spec, "issuerRef", "kind") or "Issuer") == issuer.kind
+            and (not issuer.namespaced or each.metadata.namespace == issuer.resource_namespace)
+            for name in names_in(each.spec)
+            if selects(solver, name, each.metadata.labels) and not is_ip_address(name)
+        ]
+
+
+def _validate(solver: object) -> None:
+    if sum(isinstance(dig(solver, type_.solver_field), dict) for type_ in Type) != 1:
+        raise Blocked(Reason.UNKNOWN_SOLVER, "A solver needs exactly one of http01 and dns01.")
+    try:
+        parse_duration(str(dig(solver, "waitInsteadOfSelfCheck") or 0))
+    except ValueError as error:
+        raise Blocked(Reason.INVALID_SETTING, f"waitInsteadOfSelfCheck: {error}.") from None

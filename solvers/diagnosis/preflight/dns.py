@@ -1,0 +1,186 @@
+"""Whether a DNS-01 solver has its provider, Secrets, grants and cloud identity."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+from prometheus_client import CollectorRegistry
+
+from providers.runtime import Client
+from solvers.clock import Clock
+from solvers.controller.dns01.choice import read_choice, read_settings
+from solvers.controller.dns01.clients import Clients, SecretValues
+from solvers.controller.dns01.entry import Choice
+from solvers.controller.issuers import Issuer
+from solvers.controller.secrets import Secrets
+from solvers.controller.settings import Settings
+from solvers.diagnosis.chain import Chain, Link, State
+from solvers.diagnosis.preflight.identity import SERVICE_ACCOUNT, Identity, Right
+from solvers.diagnosis.preflight.secrets import secret_link
+from solvers.diagnosis.reader import Hidden, list_at, text_at
+from solvers.diagnosis.remedies import helm_upgrade, quoted
+from solvers.dns01 import Engine, challenge_name
+from solvers.dns01 import Settings as DnsSettings
+from solvers.dns01.placement import place
+from solvers.kube.errors import ApiError
+from solvers.reasons import Blocked, Reason
+
+# How a pod is given each cloud's identity: a ServiceAccount annotation, or one of these variables.
+_CLOUD_IDENTITIES = {
+    "route53": (
+        "eks.amazonaws.com/role-arn",
+        ("AWS_ROLE_ARN", "AWS_ACCESS_KEY_ID", "AWS_CONTAINER_CREDENTIALS_FULL_URI"),
+    ),
+    "clouddns": ("iam.gke.io/gcp-service-account", ("GOOGLE_APPLICATION_CREDENTIALS",)),
+    "azuredns": ("azure.workload.identity/client-id", ("AZURE_FEDERATED_TOKEN_FILE",)),
+}
+
+
+class DnsCheck:
+    def __init__(
+        self, identity: Identity, settings: Settings, cert_manager_annotations: Mapping[str, str]
+    ) -> None:
+        self._identity, self._settings = identity, settings
+        self._theirs = cert_manager_annotations
+        api = identity.reader.api
+        # A provider that then refuses to open is one that depends on the controller's identity.
+        no_identity = replace(
+            settings, issuer_ambient_credentials=False, cluster_issuer_ambient_credentials=False
+        )
+        self._clients = Clients(api, Secrets(api), no_identity)
+        self._engine = Engine(Clock(), CollectorRegistry())
+
+    async def close(self) -> None:
+        self._clients.close()
+        await self._engine.close()
+
+    async def links(
+        self, head: Link, block: Mapping[str, Any], issuer: Issuer, names: Sequence[str]
+    ) -> Chain:
+        """Raises `Blocked` for a fault of the solver itself."""
+        choice = read_choice(block, issuer)
+        head.detail = f"DNS-01 through {choice.provider}"
+        settings = read_settings(block, issuer, self._settings)
+        if choice.webhook_group:
+            return await self._webhook_links(choice)
+        links, values = [], {}
+        for ref in await self._clients.secret_refs(choice):
+            link, value = await secret_link(
+                self._identity, choice.namespace, ref.name, ref.key, ref.field
+            )
+            links.append(link)
+            values[ref] = value
+        if name := text_at(choice.config, "auth", "kubernetes", "serviceAccountRef", "name"):
+            links += await self._token_links(choice.namespace, name)
+        if all(link.state is State.OK for link in links if link.kind == "Secret"):
+            links += await self._provider_links(choice, values, settings, names)
+        return links
+
+    async def _provider_links(
+        self, choice: Choice, values: SecretValues, settings: DnsSettings, names: Sequence[str]
+    ) -> Chain:
+        link = Link("Provider", choice.provider, State.OK, "takes these settings")
+        try:
+            client = await self._clients.open(choice, values)
+        except Blocked as fault:
+            may_borrow = (
+                self._settings.issuer_ambient_credentials
+                if choice.namespaced
+                else self._settings.cluster_issuer_ambient_credentials
+            )
+            if fault.reason is Reason.AMBIENT_CREDENTIALS_DENIED and may_borrow:
+                return [self._cloud_identity_link(choice.provider)]
+            link.detail = ""
+            return [link.fail(fault.reason, fault.message)]
+        return [link, *await self._delegation_links(client, settings, names)]
+
+    async def _delegation_links(
+        self, client: Client, settings: DnsSettings, names: Sequence[str]
+    ) -> Chain:
+        """A service such as acme-dns needs an account and a CNAME for each name."""
+        account, links = self._engine.account(client.name, client), []
+        try:
+            for name in names if client.capabilities.values_per_name else ():
+                link = Link("Record", f"_acme-challenge.{name}", State.OK, "is delegated")
+                try:
+                    view = self._engine.view(settings)
+                    await place(view, account, challenge_name(name), "", settings)
+                except ValueError:
+                    continue
+                except Blocked as fault:
+                    unsure = fault.reason is Reason.DNS_LOOKUP_FAILED
+                    link.detail, link.fix = "", [f"dig +short CNAME {quoted(link.name)}"]
+                    link.fail(
+                        fault.reason, fault.message, State.WARNING if unsure else State.BROKEN
+                    )
+                links.append(link)
+        finally:
+            await account.close()
+        return links
+
+    def _cloud_identity_link(self, provider: str) -> Link:
+        identity = self._identity
+        annotation, variables = _CLOUD_IDENTITIES.get(provider, ("", ()))
+        link = Link("Cloud identity", str(identity), State.OK)
+        link.detail = (identity.annotations or {}).get(annotation) or next(
+            (f"from {name}" for name in variables if identity.is_ours and name in os.environ), ""
+        )
+        if link.detail:
+            return link
+        theirs = self._theirs.get(annotation)
+        escaped = annotation.replace(".", "\\.") or "NAME"
+        link.fix = [
+            f"# Let the cloud role trust the ServiceAccount {identity}, then",
+            helm_upgrade(
+                identity.namespace, f"serviceAccount.annotations.{escaped}={theirs or 'ROLE'}"
+            ),
+        ]
+        cause = f"{provider} uses the controller's own identity, and {identity} shows none. "
+        if theirs and identity.exists and identity.annotations is not None:
+            return link.fail(Reason.CREDENTIALS_REFUSED, cause + f"cert-manager has {theirs}.")
+        unknown = "One that comes from the node or from the cloud's side cannot be seen from here."
+        return link.fail(Reason.CREDENTIALS_REFUSED, cause + unknown, State.WARNING)
+
+    async def _token_links(self, namespace: str, name: str) -> Chain:
+        identity = self._identity
+        role = quoted(f"acme-solver-token-{name}")
+        fix = [
+            f"kubectl -n {namespace} create role {role} --verb=create "
+            f"--resource=serviceaccounts/token --resource-name={quoted(name)}",
+            f"kubectl -n {namespace} create rolebinding {role} --role={role} "
+            f"--serviceaccount={identity.namespace}:{identity.name}",
+        ]
+        right = Right("create", "", "serviceaccounts/token", namespace, name)
+        links = [await identity.grant_link(right, fix)]
+        try:
+            if not await identity.reader.get(SERVICE_ACCOUNT, namespace, name):
+                link = Link("ServiceAccount", f"{namespace}/{name}", State.BROKEN)
+                link.fix = [f"kubectl -n {namespace} create serviceaccount {quoted(name)}"]
+                links.append(link.fail(Reason.CREDENTIALS_REFUSED, f"{link.name} does not exist."))
+        except Hidden:
+            links.append(Link("ServiceAccount", f"{namespace}/{name}", State.UNSEEN))
+        return links
+
+    async def _webhook_links(self, choice: Choice) -> Chain:
+        identity, group = self._identity, choice.webhook_group
+        link = Link("Webhook", f"{choice.provider}.{group}", State.OK, "is served")
+        try:
+            reply = await identity.reader.transport.request("GET", f"/apis/{group}/v1alpha1", {})
+            served = [
+                text_at(each, "name") for each in list_at(msgspec.json.decode(reply), "resources")
+            ]
+            problem = "" if choice.provider in served else f"has only {', '.join(served) or 'none'}"
+        except ApiError as error:
+            problem = "is not installed" if error.status == 404 else f"fails: {error.message}"
+        except msgspec.DecodeError:
+            problem = "gives no list of its solvers"
+        if problem:
+            link.detail, link.fix = "", [f"kubectl describe apiservice v1alpha1.{group}"]
+            link.fail(Reason.PROVIDER_UNAVAILABLE, f"The webhook for {link.name} {problem}.")
+        fix = [
+            "# Keep in the list any groups that it already has",
+            helm_upgrade(identity.namespace, f"webhookGroups={{{group}}}"),
+        ]
+        return [link, await identity.grant_link(Right("create", group, choice.provider), fix)]

@@ -1,0 +1,159 @@
+"""Whether an HTTP-01 solver's objects would be admitted, by dry runs of the real manifests."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from solvers.challenge import Challenge, Source, Type, challenge_key, object_name
+from solvers.controller import refusals
+from solvers.controller.issuers import Issuer
+from solvers.controller.settings import Settings
+from solvers.diagnosis.chain import Chain, Link, State
+from solvers.diagnosis.reader import Hidden, Reader
+from solvers.diagnosis.remedies import Blanks, add_fixes
+from solvers.http01.entry import Http01Entry
+from solvers.http01.objects import Blueprint
+from solvers.http01.settings import GatewayRouting, IngressRouting, read_settings
+from solvers.kube import kinds
+from solvers.kube.api import Manifest
+from solvers.kube.errors import ApiError
+from solvers.kube.kinds import Kind
+from solvers.kube.objects import Untyped
+from solvers.reasons import Reason
+
+_GATEWAY = Kind(kinds.HTTP_ROUTE.api_version, "Gateway", "gateways", Untyped)
+_TOKEN = "dry-run"
+# Only admission sees it.
+_STAND_IN_IMAGE = "localhost/acme-solver"
+
+
+class HttpCheck:
+    def __init__(self, reader: Reader, settings: Settings) -> None:
+        self._reader, self._settings = reader, settings
+        self._pods = replace(settings.pods, image=settings.pods.image or _STAND_IN_IMAGE)
+
+    async def links(
+        self,
+        head: Link,
+        block: Mapping[str, Any],
+        issuer: Issuer,
+        hosts: Mapping[str, str],
+        blanks: Blanks,
+    ) -> Chain:
+        """`hosts` has a name for each namespace. Raises `Blocked` for a fault of the solver."""
+        settings = read_settings(block, issuer.options)
+        if (routing := settings.routing) is None:
+            head.detail = "HTTP-01 through an outside responder"
+            return []
+        is_gateway = isinstance(routing, GatewayRouting)
+        head.detail = f"HTTP-01 through {'an HTTPRoute' if is_gateway else 'an Ingress'}"
+        links: Chain = []
+        if isinstance(routing, IngressRouting) and routing.ingress_class_name:
+            links.append(await self._class_link(routing.ingress_class_name))
+        if not hosts:
+            links.append(Link("Dry run", "", State.UNSEEN, "no Certificate shows where it is used"))
+        for namespace, host in hosts.items():
+            blueprint = Blueprint(
+                _stand_in(namespace, host), settings, self._pods, self._settings.install_id
+            )
+            found = await self._dry_runs(blueprint, routing)
+            add_fixes(found, replace(blanks, namespace=namespace))
+            admitted = Link("Dry run", f"in {namespace}", State.OK, "pod, Service and route")
+            links += [link for link in found if link.state is not State.OK] or [admitted]
+        return links
+
+    async def _class_link(self, wanted: str) -> Link:
+        link = Link("IngressClass", wanted, State.OK)
+        try:
+            known = [
+                each.metadata.name for each in await self._reader.list(kinds.INGRESS_CLASS, "")
+            ]
+        except Hidden:
+            link.state = State.UNSEEN
+            return link
+        if wanted not in known:
+            cause = (
+                f"No IngressClass is named {wanted}; the cluster has {', '.join(known) or 'none'}."
+            )
+            link.fail(Reason.INGRESS_CLASS_UNKNOWN, cause)
+        return link
+
+    async def _dry_runs(
+        self, blueprint: Blueprint, routing: IngressRouting | GatewayRouting
+    ) -> Chain:
+        name, namespace = object_name(blueprint.challenge.key), blueprint.challenge.namespace
+        # The controller's second try, after a refused node port or Exact path.
+        entries = Http01Entry(), Http01Entry(exact_path_refused=True, node_port_refused=True)
+        links = [
+            await self._dry_run(kinds.POD, blueprint.pod(routing)),
+            await self._dry_run(kinds.SERVICE, *(blueprint.service(routing, e) for e in entries)),
+        ]
+        if isinstance(routing, GatewayRouting):
+            links.append(await self._dry_run(kinds.HTTP_ROUTE, blueprint.http_route(routing, name)))
+            if links[-1].reason is not Reason.GATEWAY_API_MISSING:
+                links += await self._missing_gateways(routing, namespace)
+        elif routing.name:
+            with suppress(Hidden):
+                if not await self._reader.get(kinds.INGRESS, namespace, routing.name):
+                    link = Link("Ingress", f"{namespace}/{routing.name}", State.BROKEN)
+                    links.append(
+                        link.fail(Reason.INGRESS_NOT_FOUND, f"Ingress {link.name} does not exist.")
+                    )
+        else:
+            ingresses = (blueprint.ingress(routing, name, entry) for entry in entries)
+            links.append(await self._dry_run(kinds.INGRESS, *ingresses))
+        return links
+
+    async def _missing_gateways(self, routing: GatewayRouting, namespace: str) -> Chain:
+        links = []
+        for parent in routing.parent_refs:
+            where, name = str(parent.get("namespace") or namespace), str(parent.get("name"))
+            with suppress(Hidden):
+                is_gateway = (parent.get("kind") or _GATEWAY.name) == _GATEWAY.name
+                if is_gateway and not await self._reader.get(_GATEWAY, where, name):
+                    link = Link("Gateway", f"{where}/{name}", State.BROKEN)
+                    links.append(
+                        link.fail(Reason.ROUTE_NOT_ACCEPTED, f"Gateway {link.name} does not exist.")
+                    )
+        return links
+
+    async def _dry_run(
+        self, kind: Kind[Any], manifest: Manifest, fallback: Manifest | None = None
+    ) -> Link:
+        namespace = manifest["metadata"]["namespace"]
+        link = Link(kind.name, f"in {namespace}", State.OK)
+        try:
+            await self._reader.api.create(kind, manifest, dry_run=True)
+        except ApiError as error:
+            if fallback and (
+                refusals.refuses_node_port(error) or refusals.refuses_exact_path(error)
+            ):
+                return await self._dry_run(kind, fallback)
+            if error.status == 404 and kind is kinds.HTTP_ROUTE:
+                return link.fail(
+                    Reason.GATEWAY_API_MISSING, "The cluster has no HTTPRoute resource."
+                )
+            refusal = refusals.explain_refusal(error)
+            if refusal.reason is Reason.ACCESS_DENIED:
+                self._reader.hidden.add(f"creating {kind.plural} in {namespace}")
+                link.state = State.UNSEEN
+            elif refusal.reason.is_fault:
+                link.fail(refusal.reason, refusal.message)
+        return link
+
+
+def _stand_in(namespace: str, host: str) -> Challenge:
+    return Challenge(
+        source=Source.CERT_MANAGER,
+        namespace=namespace,
+        name=_TOKEN,
+        uid="00000000-0000-0000-0000-000000000000",
+        created=0.0,
+        key=challenge_key(namespace, Type.HTTP01, host, _TOKEN),
+        type=Type.HTTP01,
+        dns_name=host,
+        token=_TOKEN,
+        answer=f"{_TOKEN}.{_TOKEN}",
+        solver={},
+    )

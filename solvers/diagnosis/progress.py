@@ -1,0 +1,60 @@
+"""How far a challenge has come, going by its status."""
+
+from typing import NamedTuple
+
+from solvers.challenge import FINAL_STATES, Challenge, Outcome, Source
+from solvers.controller.metrics import Stage
+from solvers.kube.objects import ChallengeObject, condition
+from solvers.reasons import Reason, reason_of
+
+_FAILURES = {
+    Outcome.INVALID: Reason.VALIDATION_FAILED,
+    Outcome.EXPIRED: Reason.AUTHORIZATION_EXPIRED,
+    Outcome.ERRORED: Reason.CA_REFUSED,
+}
+_WAITING_TO_START = (None, Reason.QUEUED, Reason.WAITING_FOR_TURN, Reason.DRAINING)
+
+
+class Progress(NamedTuple):
+    stage: str
+    """A `Stage`, or the final state."""
+    reason: Reason | None
+    """None when acme-solver has written nothing, in which case the message is cert-manager's."""
+    message: str
+    presented: bool
+
+    @property
+    def fault(self) -> Reason | None:
+        return self.reason if self.reason and self.reason.is_fault else None
+
+
+def progress_of(challenge: Challenge, obj: ChallengeObject) -> Progress:
+    status = obj.status
+    if challenge.source is Source.NATIVE:
+        ready = condition(status.conditions, "Ready")
+        reason, message = reason_of(ready.reason), ready.message
+        presented = condition(status.conditions, "Presented").status == "True"
+        active = reason not in _WAITING_TO_START
+    else:
+        reason = reason_of(status.reason)
+        message = status.reason.partition(":")[2].strip() if reason else status.reason
+        presented, active = status.presented, status.processing
+
+    stage: str
+    if status.state in FINAL_STATES:
+        stage = status.state
+        if status.state == Outcome.VALID:
+            reason = Reason.VALID
+        elif not (reason and reason.is_fault):
+            reason = _FAILURES[Outcome(status.state)]
+    elif challenge.deleting:
+        stage = Stage.CLEANING
+    elif reason is Reason.READY:
+        stage = Stage.READY
+    elif reason is Reason.VALIDATING:
+        stage = Stage.ACCEPTING
+    elif active:
+        stage = Stage.PRESENTING
+    else:
+        stage = Stage.QUEUED if reason in _WAITING_TO_START else Stage.PARKED
+    return Progress(str(stage), reason, message, presented)

@@ -1,0 +1,112 @@
+"""Reads with whatever rights the user has, and keeps a note of what those hid."""
+
+import asyncio
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import msgspec
+
+from solvers.kube import kinds
+from solvers.kube.api import Api, Transport
+from solvers.kube.errors import ApiError
+from solvers.kube.kinds import Kind
+from solvers.kube.objects import Condition, Object, Untyped
+
+T = TypeVar("T", bound=Object)
+
+
+def _untyped(kind: Kind[Any]) -> Kind[Untyped]:
+    return Kind(kind.api_version, kind.name, kind.plural, Untyped)
+
+
+# The controller's slim issuers leave out their solvers.
+ISSUERS = {kind.name: _untyped(kind) for kind in (kinds.ISSUER, kinds.CLUSTER_ISSUER)}
+CERTIFICATE = Kind("cert-manager.io/v1", "Certificate", "certificates", Untyped)
+REQUEST = Kind("cert-manager.io/v1", "CertificateRequest", "certificaterequests", Untyped)
+
+
+class Hidden(Exception):
+    """The user may not read this."""
+
+
+class Reader:
+    """Each list is read once, so that one report describes one moment."""
+
+    def __init__(self, transport: Transport) -> None:
+        self.transport = transport
+        self.api = Api(transport)
+        self.hidden: set[str] = set()
+        self._lists: dict[tuple[str, str, str], asyncio.Task[list[Any]]] = {}
+
+    async def get(self, kind: Kind[T], namespace: str, name: str) -> T | None:
+        try:
+            return await self.api.get(kind, namespace, name)
+        except ApiError as error:
+            if error.status == 400:
+                return None
+            raise self._explained(error, kind, namespace) from None
+
+    async def list(
+        self, kind: Kind[T], namespace: str, selector: str = "", *, note: bool = True
+    ) -> list[T]:
+        """Empty for a kind that is not installed. `note` is false when there is another way."""
+        key = (kind.plural, namespace, selector)
+        if key not in self._lists:
+            self._lists[key] = asyncio.create_task(self.api.list(kind, namespace, selector))
+        try:
+            return await self._lists[key]
+        except ApiError as error:
+            if error.status == 404:
+                return []
+            raise self._explained(error, kind, namespace, note) from None
+
+    async def warnings_on(self, obj: Object) -> dict[str, str]:
+        """The message of each reason that the object's Warning Events give."""
+        meta = obj.metadata
+        query = {"fieldSelector": f"involvedObject.uid={meta.uid},type=Warning"}
+        try:
+            reply = await self.transport.request("GET", kinds.EVENT.path(meta.namespace), query)
+        except ApiError as error:
+            raise self._explained(error, kinds.EVENT, meta.namespace) from None
+        events = list_at(msgspec.json.decode(reply), "items")
+        return {text_at(event, "reason"): text_at(event, "message") for event in events}
+
+    def _explained(
+        self, error: ApiError, kind: Kind[T], namespace: str, note: bool = True
+    ) -> Exception:
+        if error.status != 403:
+            return error
+        what = f"{kind.plural} in {namespace}" if namespace else f"{kind.plural} cluster-wide"
+        if note:
+            self.hidden.add(what)
+        return Hidden(what)
+
+
+def dig(data: object, *path: str) -> Any:
+    """The value at a path of field names, or None."""
+    for name in path:
+        data = data.get(name) if isinstance(data, Mapping) else None
+    return data
+
+
+def text_at(data: object, *path: str) -> str:
+    value = dig(data, *path)
+    return value if isinstance(value, str) else ""
+
+
+def list_at(data: object, *path: str) -> list[Any]:
+    value = dig(data, *path)
+    return value if isinstance(value, list) else []
+
+
+def condition_in(status: object, type_: str) -> Condition:
+    """The condition of that type, or a blank one."""
+    for found in list_at(status, "conditions"):
+        if text_at(found, "type") == type_:
+            holds, reason, message = (text_at(found, f) for f in ("status", "reason", "message"))
+            return Condition(type_, holds, reason, message)
+    return Condition()
+
+
+def is_owned(obj: Object, owner: Object) -> bool:
+    return any(ref.uid == owner.metadata.uid for ref in obj.metadata.owner_references)
