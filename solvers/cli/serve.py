@@ -13,6 +13,7 @@ from typing import Any
 
 import click
 
+from solvers.cli import quick_start
 from solvers.cli.options import F, option
 from solvers.cli.respond import host_check_option
 from solvers.standalone.clients import Clients
@@ -80,10 +81,14 @@ async def _serve(config: Config) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     _allow_more_open_files()
-
-    # Starting makes many objects and no garbage. `serve clients` needs none of these imports.
+    # Starting makes many objects and no garbage.
     gc.disable()
-    from solvers import logs
+
+    # Imported late, since `serve clients` needs none of this.
+    if not config.zones:
+        quick_start.import_only_the_server_of_aiohttp()
+    with quick_start.without("rich"):
+        from solvers import logs
     from solvers.clock import Clock
     from solvers.standalone.server import notify_systemd, serving
 

@@ -54,6 +54,7 @@ def run(
         signal.signal(stop, lambda *_: os._exit(0))
     gc.disable()
 
+    from solvers.cli import quick_start
     from solvers.http01.sockets import ListenError, host_and_port, listen
 
     try:
@@ -61,7 +62,8 @@ def run(
         sockets = listen(listen_host.strip("[]"), listen_port)
     except ListenError as error:
         sys.exit(f"Error: {error}")
-    _import_only_the_server_of_aiohttp()
+    with quick_start.without("ssl"):
+        quick_start.import_only_the_server_of_aiohttp()
 
     import asyncio
 
@@ -84,23 +86,3 @@ def run(
     gc.freeze()
     gc.enable()
     asyncio.run(serve())
-
-
-def _import_only_the_server_of_aiohttp() -> None:
-    """Leave out aiohttp's `__init__`, which loads its whole client, and TLS, which is optional."""
-    from importlib import import_module
-    from importlib.util import find_spec, module_from_spec
-
-    if "aiohttp" in sys.modules or (spec := find_spec("aiohttp")) is None:
-        return
-    before = set(sys.modules)
-    package = sys.modules["aiohttp"] = module_from_spec(spec)
-    vars(package)["__version__"] = ""
-    sys.modules.setdefault("ssl", None)  # type: ignore[arg-type]
-    try:
-        import_module("aiohttp.web_server")
-    except (ImportError, AttributeError):
-        # A release of aiohttp that is laid out otherwise starts more slowly, but starts.
-        for name in set(sys.modules) - before:
-            if name.partition(".")[0] in ("aiohttp", "ssl"):
-                del sys.modules[name]

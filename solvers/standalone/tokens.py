@@ -5,6 +5,7 @@ import sqlite3
 import stat
 from collections import Counter
 from collections.abc import Mapping
+from functools import lru_cache
 from pathlib import Path
 
 from solvers.clock import Clock
@@ -16,6 +17,7 @@ from solvers.standalone.store import transaction
 
 _MAX_FILE_BYTES = 256
 _EXPIRED_IN_ONE_STEP = 200
+_TOKENS_CACHED = 4096
 
 
 class Tokens:
@@ -27,19 +29,19 @@ class Tokens:
         self._lifetime = lifetime
         self._limit = limit
         self._held = Counter(dict(db.execute("SELECT client, count(*) FROM tokens GROUP BY 1")))
+        # A CA asks for each token several times, from different places.
+        self._rows = lru_cache(_TOKENS_CACHED)(self._read)
 
     def count(self) -> int:
         return self._held.total()
 
     def find(self, token: str, host: str) -> tuple[str, bytes] | None:
-        found = None
-        for found in self._db.execute(
-            "SELECT domain, CAST(key_authorization AS BLOB) FROM tokens "
-            "WHERE token = ? AND expires > ?",
-            (token, self._clock.now()),
-        ).fetchall():
-            if found[0] == host:
-                break
+        found, now = None, self._clock.now()
+        for domain, body, expires in self._rows(token):
+            if expires > now:
+                found = domain, body
+                if domain == host:
+                    break
         return found
 
     def present(
@@ -53,6 +55,7 @@ class Tokens:
             "REPLACE INTO tokens VALUES (?, ?, ?, ?, ?)",
             (token, domain, key_authorization, client.name, self._clock.now() + self._lifetime),
         )
+        self._rows.cache_clear()
         if owner is not None:
             self._held[owner] -= 1
         self._held[client.name] += 1
@@ -62,6 +65,7 @@ class Tokens:
         client.require_domain(domain)
         if (owner := self._owner(token, domain)) is not None:
             self._db.execute("DELETE FROM tokens WHERE token = ? AND domain = ?", (token, domain))
+            self._rows.cache_clear()
             self._held[owner] -= 1
             audit("http01.cleanup", client=client.name, peer=peer, domain=domain, token=token[:8])
 
@@ -80,6 +84,12 @@ class Tokens:
             self._held[client] -= 1
             audit("http01.expire", client=client, domain=domain, token=token[:8])
         return bool(expired)
+
+    def _read(self, token: str) -> list[tuple[str, bytes, float]]:
+        return self._db.execute(
+            "SELECT domain, CAST(key_authorization AS BLOB), expires FROM tokens WHERE token = ?",
+            (token,),
+        ).fetchall()
 
     def _owner(self, token: str, domain: str) -> str | None:
         row = self._db.execute(

@@ -36,8 +36,8 @@ async def handle(request):
     return web.Response(body=b"x" * 87)
 
 async def main():
-    server = web.Server(handle, access_log=None)
-    listening = await asyncio.get_running_loop().create_server(server, "127.0.0.1", int(sys.argv[1]))
+    server, port = web.Server(handle, access_log=None), int(sys.argv[1])
+    listening = await asyncio.get_running_loop().create_server(server, "127.0.0.1", port)
     await listening.serve_forever()
 
 asyncio.run(main())
@@ -52,7 +52,6 @@ http {{
     server {{ listen 127.0.0.1:{port}; root .; }}
 }}
 """
-# Each request asks for any of the stored tokens, so that no small cache can flatter the result.
 REQUESTS = """
 request = function()
   local number = math.random({count}) - 1
@@ -156,7 +155,8 @@ def measure_rates(folder, one, many, rounds, seconds):
         servers = {
             "bare aiohttp": (f"127.0.0.1:{bare_port}", bare, 1),
             "serve, 1 token": (small.http_address, small.process, 1),
-            f"serve, {MANY:,} tokens": (large.http_address, large.process, MANY),
+            f"serve, {MANY:,} tokens": (large.http_address, large.process, 1),
+            "  asked for at random": (large.http_address, large.process, MANY),
             "nginx, a static file": (f"127.0.0.1:{nginx_port}", static, 1),
         }
         samples = {name: [] for name in servers}
@@ -175,6 +175,9 @@ def main():
         folder = Path(temporary)
         one, many = folder_with_tokens(folder / "one", 1), folder_with_tokens(folder / "many", MANY)
         (one / "zone.toml").write_text(ZONE)
+        # An install has bytecode, which a checkout may lack. The first start of each writes it.
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+        os.environ["PYTHONPYCACHEPREFIX"] = str(folder / "bytecode")
         starts = {
             "serve": measure_start(lambda: serve(one)),
             f"serve, {MANY:,} tokens": measure_start(lambda: serve(many)),
