@@ -53,8 +53,13 @@ class _Message(msgspec.Struct, rename="camel", omit_defaults=True):
 
 class Api:
     def __init__(
-        self, clients: Clients, tokens: Tokens, records: "RecordKeeper | NoZones", metrics: Metrics
+        self,
+        clients: Clients,
+        tokens: Tokens | None,
+        records: "RecordKeeper | NoZones",
+        metrics: Metrics,
     ) -> None:
+        """`tokens` is None when nothing serves them."""
         self.listener = Listener(self._handle, MAX_CONNECTIONS)
         self._clients = clients
         self._tokens = tokens
@@ -121,6 +126,8 @@ class Api:
         client = self._authenticate(request)
         message = await _read(request)
         peer = request.remote or ""
+        if self._tokens is None:
+            raise Refused(422, "Http01Off", "The server runs with http_listen off. Use DNS-01.")
         if not (message.domain and message.token):
             raise Refused(400, "BadRequest", "Send domain, token and keyAuth.")
         domain = _checked(names.identifier, message.domain)

@@ -122,7 +122,8 @@ class RecordKeeper:
 
     async def _record_for(self, client: Client, name: str, value: str) -> _Record:
         key = name, value
-        if (record := self._records.get(key)) and record.expires <= self._clock.now():
+        record = self._records.get(key)
+        if record and (record.leaving or record.expires <= self._clock.now()):
             await self._remove(record, "dns01.expire", client=record.client)
             self._forget(record)
         if key not in self._records:

@@ -71,7 +71,7 @@ async def serving(config: Config, clock: Clock) -> AsyncIterator[Running]:
         http = Listener(responder.handle, MAX_HTTP_CONNECTIONS)
         stack.push_async_callback(http.stop)
         await http.start(http_sockets)
-        api = Api(clients, tokens, records, metrics).listener
+        api = Api(clients, tokens if http_sockets else None, records, metrics).listener
         stack.push_async_callback(api.stop)
         await api.start(api_sockets, partial(Handshake, api, certificate) if certificate else None)
 

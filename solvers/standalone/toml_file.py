@@ -18,6 +18,7 @@ Place = tuple[str | int, ...]
 
 _KEY = r"""[\w"'. \t-]+"""
 _HINTS = {
+    r"^\s*```": "Remove the Markdown fence.",
     "[\u2018\u2019\u201c\u201d]": "Replace the typographic quotes with straight ones.",
     "[\u00a0\u2000-\u200f\u202f\u3000\ufeff]": "The line has a no-break or invisible space.",
     r"=\s*(?i:true|false|yes|no|on|off)\s*(#|$)": "Write true or false, in lower case.",

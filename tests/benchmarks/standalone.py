@@ -52,6 +52,7 @@ http {{
     server {{ listen 127.0.0.1:{port}; root .; }}
 }}
 """
+# The CA asks for few tokens, which the server caches. Asking at random shows the store's own speed.
 REQUESTS = """
 request = function()
   local number = math.random({count}) - 1

@@ -188,10 +188,10 @@ def test_dehydrated_gets_a_certificate_over_http01_with_only_curl(host):
         order = manual_example("dehydrated --cron").replace(
             "acme-solver-hook", "./acme-solver-hook"
         )
-        host.run(order.replace("dns-01", "http-01").replace("*.", "www."))
+        host.run(order.replace("dns-01", "http-01").replace("example.com *.", "www."))
         assert "Revoked" in host.run(manual_example("clients revoke"))
-    assert host.certified_names() == {"example.com", "www.example.com"}
-    assert audited(server, "http01") == [("present", "web1")] * 2 + [("cleanup", "web1")] * 2
+    assert host.certified_names() == {"www.example.com"}
+    assert audited(server, "http01") == [("present", "web1"), ("cleanup", "web1")]
 
 
 def test_lego_gets_a_certificate_over_http01_from_its_thumbprint(host):

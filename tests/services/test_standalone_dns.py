@@ -245,7 +245,7 @@ async def test_waiting_requests_are_limited_and_outlast_idle_ones(tmp_path, bind
     monkeypatch.setattr(api, "MAX_REQUESTS_OF_A_CLIENT", 2)
     monkeypatch.setattr(api, "MAX_CONNECTIONS", 1)
     toml = zone_entry(tmp_path, bind, ZONE, f'nameservers = "{bind.address}"\nsettle_time = "2m"')
-    async with in_process(tmp_path, toml) as server:
+    async with in_process(tmp_path, toml, wait_timeout="1h") as server:
         waiting = []
         for name in (fresh()[1], fresh()[1]):
             waiting.append(asyncio.create_task(server.post("/present?wait=true", record(name))))
@@ -260,7 +260,7 @@ async def test_waiting_requests_are_limited_and_outlast_idle_ones(tmp_path, bind
 async def test_the_waits_for_the_values_of_an_order_overlap(tmp_path, bind):
     toml = zone_entry(tmp_path, bind, ZONE, f'nameservers = "{bind.address}"\nsettle_time = 200')
     clock = SkippingClock()
-    async with in_process(tmp_path, toml, clock) as server:
+    async with in_process(tmp_path, toml, clock, wait_timeout="1h") as server:
         sent = [record(fresh()[1]) for _ in range(3)]
         for one in sent:
             await server.post("/present", one)

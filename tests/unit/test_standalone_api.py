@@ -93,6 +93,13 @@ async def test_a_token_of_a_client_that_died_expires(server):
     assert 'acme_solver_stored_answers{type="HTTP-01"} 0.0' in await server.metrics()
 
 
+async def test_a_token_that_nothing_would_serve_is_refused(tmp_path):
+    async with in_process(tmp_path, http_listen="off") as server:
+        reply = await server.post("/http01/present", challenge())
+    assert reply.status == 422
+    assert "http_listen" in reply.body
+
+
 PROXIED = {
     "host": (404, 404, 404),
     "forwarded": (200, 200, 404),

@@ -63,6 +63,7 @@ MISTAKES = {
     "typographic quotes": ("webroot = \u201c/srv\u201d", "line 1: .*typographic"),
     "a no-break space": ('webroot\u00a0= "/srv"', "line 1: .*no-break"),
     "a capital True": ("redirect_to_https = True", "line 1: .*lower case"),
+    "a pasted Markdown fence": ("```toml\n```", "line 1: .*Markdown"),
     "Latin-1": (b'\n# f\xfcr\nwebroot = "x"', "line 2: not UTF-8"),
     "a key twice": ('webroot = "a"\nwebroot = "b"\n', "line 2: .*twice"),
     "a key in two spellings": ('webroot = "a"\nWebRoot = "b"', "line 2: .*twice"),
