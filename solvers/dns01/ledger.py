@@ -9,6 +9,9 @@ from solvers.dns01.slots import SPACING, Slots
 if TYPE_CHECKING:
     from solvers.dns01.publication import Publication
 
+# Resolvers count in whole seconds, and still serve a record in the second in which it expires.
+CACHE_SLACK = 1.5
+
 
 class Visit(NamedTuple):
     """The CA was sent to a name for `value`. Its resolver may keep what it saw for `ttl`."""

@@ -6,17 +6,17 @@ one publication must not overlap, but any of them may be cancelled.
 
 import math
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 
 from msgspec.structs import replace
 
 from providers.errors import ProviderTimeout
 from solvers.clock import Clock
 from solvers.dns01.account import Account, Change, Outcome
-from solvers.dns01.ledger import Ledger, Visit
+from solvers.dns01.ledger import CACHE_SLACK, Ledger, Visit
 from solvers.dns01.placement import Entry, place
 from solvers.dns01.readiness import Readiness
 from solvers.dns01.settings import Settings
+from solvers.dns01.slot_use import SlotUse
 from solvers.dns01.view import View
 from solvers.dns01.writer import Writer, may_have_landed
 from solvers.reasons import Blocked, Reason
@@ -83,6 +83,8 @@ class Publication:
             self._written = False
             if self.entry and self.entry.slot:
                 self._ledger.slots(self.entry.slot).release(self.value)
+        if self._visit and self._readiness.trust_earlier_pass(account):
+            self._written = True
         if self._written:
             return
         self._provider, self._failing = account.name, False
@@ -120,7 +122,7 @@ class Publication:
     def sent_to_ca(self) -> None:
         if self.entry and not self._visit:
             ttl = self.entry.ttl if self._readiness.ttl is None else self._readiness.ttl
-            self._visit = Visit(self.value, self._clock.monotonic(), math.inf, ttl)
+            self._visit = Visit(self.value, self._clock.monotonic(), math.inf, ttl + CACHE_SLACK)
 
     @property
     def cached_for(self) -> float:
@@ -149,7 +151,7 @@ class Publication:
         """Whether any server shows the value where it was written; None if none can be asked."""
         if self.entry and not self.entry.zone and self.settings.follow_cnames:
             return None
-        shown = await self._shown(self.entry.name) if self.entry else set()
+        shown = await self._views(self.settings).values(self.entry.name) if self.entry else set()
         return None if shown is None else self.value in shown
 
     def close(self) -> None:
@@ -180,12 +182,19 @@ class Publication:
         elif self.entry:
             await self._vacate(account, self.entry)
         if entry.slot:
-            if await self._is_in_slot(account, entry.slot):
+            capacity = account.capabilities.values_per_name or 1
+            view = self._views(self.settings)
+            slot = SlotUse(self._clock, self._ledger, view, self.settings, entry.slot, capacity)
+            try:
+                held = await slot.holds(self.value, self.touched)
+            except Blocked as failure:
+                raise self._writer.back_off(failure) from None
+            if held:
                 await self._save(entry, save)
                 self.touched = True
                 self._mark_written(account, None)
                 return
-            entry = replace(entry, older=await self._take_slot(account, entry.slot))
+            entry = replace(entry, older=await slot.take(self.value))
         try:
             await self._save(entry, save)
         except BaseException:
@@ -216,41 +225,6 @@ class Publication:
     def _mark_written(self, account: Account, change: Change | None) -> None:
         self._written, self._placed = True, None
         self._readiness.written(account, change, self.settings)
-
-    async def _is_in_slot(self, account: Account, slot: str) -> bool:
-        """A repeated write takes a second slot, so one that may have landed is looked for first."""
-        slots = self._ledger.slots(slot)
-        if slots.needs_look or slots.is_writing(self.value):
-            shown = await self._shown(slot)
-            if shown is None and self.settings.check:
-                message = (
-                    f"The values at {slot} cannot be read, and a write might evict one in use."
-                )
-                raise self._writer.back_off(Blocked(Reason.DNS_LOOKUP_FAILED, message))
-            slots.look(shown, account.capabilities.values_per_name or 1)
-            if self.touched:
-                slots.end(self.value, self.value in (shown or ()), self._clock.monotonic())
-        return slots.holds(self.value)
-
-    async def _take_slot(self, account: Account, slot: str) -> tuple[str, ...]:
-        slots = self._ledger.slots(slot)
-        capacity = account.capabilities.values_per_name or 1
-        slots.require_room(self.value, capacity)
-        # A resolver that is asked before the write would cache the answer.
-        looks = self.settings.check and not self.settings.recursive_only
-        shown = await self._shown(slot) if looks else None
-        while (wait := self._ledger.slots(slot).next_write - self._clock.monotonic()) > 0:
-            await self._clock.sleep(wait)
-        slots = self._ledger.slots(slot)
-        slots.begin(self.value, capacity)
-        older = {value for value in shown or () if len(value) == len(self.value)} | slots.values
-        return tuple(sorted(older - {self.value}))
-
-    async def _shown(self, name: str) -> set[str] | None:
-        with suppress(Blocked):
-            sightings = await self._views(self.settings).read(name)
-            return {value for sighting in sightings for value in sighting.values}
-        return None
 
     async def _vacate(self, account: Account, old: Entry) -> None:
         """The delegation has changed. The old entry stands until its value is gone."""
@@ -306,13 +280,13 @@ class Publication:
             self._ledger.drop_slots_if_idle(entry.slot)
 
     def _require_waits_over(self, entry: Entry) -> None:
-        if self._visit or (ready_at := self._readiness.ready_at) is None:
+        if (ready_at := self._readiness.ready_at) is None:
             return
         now = self._clock.monotonic()
         others = self._ledger.others(entry.name, self)
         visits = self._ledger.visits(entry.name) + [o._visit for o in others if o._visit]
         ends = [
-            min(visit.ended, ready_at) + max(visit.ttl, self._readiness.ttl or 0)
+            min(visit.ended, ready_at) + max(visit.ttl, (self._readiness.ttl or 0) + CACHE_SLACK)
             for visit in visits
             if visit.began < ready_at and visit.value != self.value
         ]
@@ -327,6 +301,7 @@ class Publication:
         lagging = any(
             o._readiness.ready_at is None and not (o._failing or o._visit) for o in siblings
         )
-        if now - ready_at < (self.sibling_wait if absent else _SIBLING_LAG if lagging else 0):
+        hold = self.sibling_wait if absent else _SIBLING_LAG if lagging else 0
+        if now - ready_at < hold and not self._visit:
             message = f"Waiting for the other value at {entry.name}, so that the CA sees both."
             raise Blocked(Reason.SETTLING, message, max(0.05, (now - ready_at) / 4))

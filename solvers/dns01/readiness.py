@@ -1,5 +1,7 @@
 """From "the provider took the write" to "the CA may come": the check and the waits after it."""
 
+import math
+
 from solvers.clock import Clock
 from solvers.dns01.account import Account, Change
 from solvers.dns01.failures import delay_after
@@ -28,7 +30,6 @@ class Readiness:
         "_missing_since",
         "_seen_at",
         "_writes",
-        "_written_at",
         "ready_at",
         "ttl",
         "vanished",
@@ -39,7 +40,7 @@ class Readiness:
         self._account: Account | None = None
         self._change: Change | None = None
         self._writes = 0
-        self._written_at = self._checked_from = self._denied_until = 0.0
+        self._checked_from = self._denied_until = 0.0
         self._missing_since: float | None = None
         self._seen_at: float | None = None
         self.ready_at: float | None = None
@@ -50,9 +51,16 @@ class Readiness:
 
     def written(self, account: Account, change: Change | None, settings: Settings) -> None:
         self._account, self._change, self.vanished = account, change, False
-        self._written_at = self._clock.monotonic()
-        self._checked_from = self._written_at + settings.first_check_delay
+        self._checked_from = self._clock.monotonic() + settings.first_check_delay
         self._writes += 1
+
+    def trust_earlier_pass(self, account: Account) -> bool:
+        """After a restart: a value that the CA was sent to needs no new write and no new wait."""
+        if self._writes:
+            return False
+        self._account, self._writes = account, 1
+        self._seen_at = self.ready_at = -math.inf
+        return True
 
     async def require(self, view: View, entry: Entry, settings: Settings) -> None:
         assert self._account

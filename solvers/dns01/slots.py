@@ -48,15 +48,17 @@ class Slots:
         self._recalled.clear()
 
     def require_room(self, value: str, capacity: int) -> None:
-        if self._writer not in (None, value) or any(
-            newer >= capacity - 1 for newer in self._newer.values()
-        ):
+        if any(newer >= capacity - 1 for newer in self._newer.values()):
+            kept = f"its last {capacity} values" if capacity > 1 else "one value"
             raise Blocked(
                 Reason.WAITING_FOR_SLOT,
-                f"{self.name} keeps only its last {capacity} values, and the oldest is still "
-                "in use. This one is written when that challenge has finished.",
-                retry_after=0.25 if self._writer else 1.0,
+                f"{self.name} keeps only {kept}, and a write would evict one that is in use. "
+                "This one is written when that challenge has finished.",
+                retry_after=1.0,
             )
+        if self._writer is not None or value in self._newer:
+            message = f"Waiting for another write to {self.name} to end."
+            raise Blocked(Reason.PRESENTING, message, retry_after=0.5)
 
     def begin(self, value: str, capacity: int) -> None:
         """One write at a time, until it is known to have landed or not: else the order is lost."""

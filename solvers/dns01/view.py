@@ -112,6 +112,12 @@ class View:
             self._servers.forget(zone)
             raise
 
+    async def values(self, name: str) -> set[str] | None:
+        """Those that any server shows at exactly this name; None if none can be asked."""
+        with suppress(Blocked):
+            return {value for sighting in await self.read(name) for value in sighting.values}
+        return None
+
     async def _read_from(self, servers: Sequence[Server], name: str, kind: str) -> list[Sighting]:
         async def sight(server: Server) -> Sighting | str:
             try:

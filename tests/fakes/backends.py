@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from tests.fakes.acmedns import FakeAcmeDns
 from tests.fakes.clouddns import FakeCloudDns
 from tests.fakes.route53 import FakeRoute53
-from tests.lab.bind import quoted
 
 PROVIDERS = ("route53", "clouddns", "acmedns", "rfc2136")
 DELETING = ("route53", "clouddns", "rfc2136")
@@ -46,11 +45,13 @@ class Backend:
         self.bind.add(name, "CNAME", self.account["fulldomain"] + ".")
         return self.account["fulldomain"]
 
-    def seed(self, name, values, ttl):
+    def seed(self, name, ttl):
+        """Put someone else's values at a name, one of them made of two strings."""
+        data = ['"foreign"', '"in two" "strings"']
         if self.zone:
-            self.fake.seed(self.zone, name, [quoted(value) for value in values], ttl)
+            self.fake.seed(self.zone, name, data, ttl)
         else:
-            self.bind.seed(name, values, ttl)
+            self.bind.add(name, "TXT", *data, ttl=ttl)
 
     def lose(self, name):
         """Make the values at a name vanish, by someone else's hand."""

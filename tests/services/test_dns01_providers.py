@@ -179,3 +179,15 @@ async def test_a_missing_acme_dns_cname_is_spelled_out(rig):
     assert wait.reason is Reason.DELEGATION_MISSING
     assert f"{publication.name}. CNAME {service.account['fulldomain']}." in wait.message
     assert service.fake.writes == []
+
+
+async def test_a_sibling_that_queues_for_its_acme_dns_write_is_still_waited_for(rig):
+    service, account = await connect(rig, "acmedns")
+    first = fresh(rig, service)
+    second = rig.open(first.name.removeprefix("_acme-challenge."))
+
+    async def meanwhile(entry):
+        await blocked(second.publish(account, discard))
+
+    await first.publish(account, meanwhile)
+    assert "other value" in (await blocked(first.verify())).message

@@ -298,4 +298,17 @@ async def test_a_value_that_comes_after_the_ca_waits_out_the_ttl_as_served(rig, 
     rig.bind.seed(first.name, [value], ttl=300)
     waits = await rig.ready(rig.open(domain, value), account)
     assert "Waiting out the TTL" in waits[0].message
-    assert 280 < sum(wait.retry_after for wait in waits) <= 300
+    assert 280 < sum(wait.retry_after for wait in waits) <= 301.5
+
+
+async def test_after_a_restart_a_value_that_the_ca_was_sent_to_is_not_written_or_waited_for(rig):
+    account, script = await rig.scripted(settle_seconds=30)
+    domain = f"{label()}.example.test"
+    pair = [rig.open(domain), rig.open(domain)]
+    await rig.hurried(asyncio.gather(*(p.until_ready(account, discard) for p in pair)), step=2)
+    rig.restart()
+    pair = [rig.engine.resume(p.entry, rig.settings()) for p in pair]
+    for publication in pair:
+        publication.sent_to_ca()
+    assert [await rig.ready(publication, account) for publication in pair] == [[], []]
+    assert len(script.calls) == 2

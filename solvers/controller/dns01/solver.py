@@ -15,6 +15,7 @@ from solvers.controller.leader import NotLeader
 from solvers.controller.leases import Claim
 from solvers.controller.solver import Term, Work
 from solvers.dns01 import Account, Engine, Entry, Publication, Settings, challenge_name
+from solvers.dns01.ledger import CACHE_SLACK
 from solvers.kube.errors import ApiError
 from solvers.reasons import Blocked, Reason
 
@@ -235,7 +236,7 @@ class Dns01Solver:
                 entry = replace(entry, clean_again_at=now + LATE_WRITE_SECONDS)
             elif takeover is not None and now < takeover + LATE_WRITE_SECONDS:
                 entry = replace(entry, clean_again_at=takeover + LATE_WRITE_SECONDS)
-        if entry.cached_until is None and publication.cached_for > entry.record.ttl:
+        if entry.cached_until is None and publication.cached_for > entry.record.ttl + CACHE_SLACK:
             entry = replace(entry, cached_until=now + publication.cached_for)
         await claim.save(dns01=entry)
         if entry.clean_again_at is not None and not hold.cleaning_again:
@@ -279,4 +280,5 @@ def _cached_until(journal: Journal) -> float:
     """It follows from what is journalled anyway, so that a tombstone costs no write."""
     if not journal.dns01 or journal.accepted_at is None or journal.cleaning_since is None:
         return 0.0
-    return journal.dns01.cached_until or journal.cleaning_since + journal.dns01.record.ttl
+    usual = journal.cleaning_since + journal.dns01.record.ttl + CACHE_SLACK
+    return journal.dns01.cached_until or usual

@@ -18,7 +18,7 @@ from solvers.kube.api import Api
 from solvers.kube.errors import ApiError
 
 
-class WebhookConfig(Config, frozen=True):
+class WebhookConfig(Config):
     api: Api
     group: str
     solver: str
