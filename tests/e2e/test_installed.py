@@ -38,6 +38,7 @@ async def test_an_evicted_pod_is_replaced_once(new_release, tenant, issuer, zone
     assert first["spec"]["containers"][0]["image"] == IMAGE
 
     await tenant.evict(first["metadata"]["name"])
+    await eventually(lambda: tenant.ready_pods(other_than=first))
     await zones.point(name)
 
     await order.issued()

@@ -89,11 +89,8 @@ async def troubled_order(issuer, solver):
 
     step("Evicting the survivor")
     await tenant.evict(pod["metadata"]["name"])
+    await eventually(lambda: tenant.ready_pods(other_than=pod))
 
-    async def replaced():
-        return [each for each in await tenant.ready_pods() if label(each) != label(pod)]
-
-    await eventually(replaced)
     step("Pointing the name at the cluster")
     await Zones().point(name)
     assert await finish(order, solver, audit) == 2

@@ -43,12 +43,11 @@ class Tenant(Api):
         patch = {"metadata": {"annotations": {MANUAL: "true" if manual else None}}}
         await self.patch("pods" if pod else "namespaces", pod or self.namespace, patch)
 
-    async def ready_pods(self):
-        return [
-            pod
-            for pod in await self.list("pods")
-            if "deletionTimestamp" not in pod["metadata"] and has_condition(pod, "Ready")
-        ]
+    async def ready_pods(self, other_than=None):
+        old = other_than and other_than["metadata"]["uid"]
+        pods = [pod for pod in await self.list("pods") if pod["metadata"]["uid"] != old]
+        live = [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
+        return [pod for pod in live if has_condition(pod, "Ready")]
 
     async def events(self, reason=None):
         return [e for e in await self.list("events") if reason in (None, e.get("reason"))]
