@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import lru_cache
 from typing import Any
 
 from solvers.reasons import Blocked, Reason
@@ -18,6 +19,7 @@ SETTING_PREFIX = "acme-solver.io/"
 _DNS_NAME = re.compile(r"(?=.{1,253}\Z)[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*")
 _TOKEN = re.compile(r"[A-Za-z0-9_=-]{1,255}")
 _KEY = re.compile(r"[A-Za-z0-9_=.-]{1,512}")
+_SOLVER_FIELDS = {"selector", "http01", "dns01", "waitInsteadOfSelfCheck"}
 
 
 class Type(StrEnum):
@@ -46,6 +48,7 @@ class Outcome(StrEnum):
 FINAL_STATES = frozenset(Outcome)
 
 
+@lru_cache(maxsize=2048)
 def challenge_key(namespace: str, type_: str, dns_name: str, token: str) -> str:
     """Names the ACME challenge, not the object: a recreated Challenge has the same key."""
     parts = "\n".join((namespace, type_, dns_name, token))
@@ -58,6 +61,8 @@ def object_name(key: str) -> str:
 
 
 def is_ip_address(identifier: str) -> bool:
+    if ":" not in identifier and not identifier[-1:].isdigit():
+        return False
     try:
         ipaddress.ip_address(identifier)
     except ValueError:
@@ -137,6 +142,12 @@ class Challenge:
                 if not url.startswith("https://") or not url.isprintable():
                     raise _malformed(field, "it must be an https:// URL")
         _ = self.solver_config, self.wait_instead_of_check
+        for name in sorted(self.solver.keys() - _SOLVER_FIELDS):
+            raise Blocked(
+                Reason.UNKNOWN_SOLVER,
+                f"spec.solver.{printable(name, 80)} is not a field that this release knows. "
+                "Remove it, or upgrade acme-solver.",
+            )
 
 
 def _malformed(field: str, problem: str) -> Blocked:

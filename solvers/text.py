@@ -2,7 +2,7 @@
 
 import math
 import re
-from datetime import UTC, datetime
+import time
 
 _UNIT_SECONDS = {
     "ns": 1e-9,
@@ -30,10 +30,13 @@ def parse_duration(text: str) -> float:
 
 def timestamp(seconds: float) -> str:
     """RFC 3339 in UTC, to the second."""
-    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
 
 
 def printable(text: str, limit: int = 400) -> str:
     """One line of at most `limit` characters that cannot steer a terminal or forge a log line."""
-    line = " ".join("".join(c if c.isprintable() else " " for c in text[: limit * 4]).split())
+    text = text[: limit * 4]
+    if not text.isprintable():
+        text = "".join(c if c.isprintable() else " " for c in text)
+    line = " ".join(text.split())
     return line if len(line) <= limit else line[: limit - 3] + "..."

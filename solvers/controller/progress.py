@@ -80,14 +80,17 @@ class Progress:
             self.doubtful_since = None
         elif self.doubtful_since is None:
             self.doubtful_since = now
+            self.changed_at = now
 
         if reason.is_fault and not doubtful:
             self.failures += 1
             pace = backoff.after_failures(self.failures)
+        elif parked and now - self.changed_at > 2 * _BENEFIT_OF_DOUBT:
+            pace = backoff.CAP
         else:
             pace = backoff.while_waiting(now - self.changed_at)
         if wait is None:
-            wait = backoff.CAP if parked else pace
+            wait = pace
         if self.doubtful_since is not None:
             doubt_left = self.doubtful_since + _BENEFIT_OF_DOUBT - now
             if doubt_left > 0:

@@ -95,7 +95,7 @@ class Reconciler:
 
     async def _pass(self, key: str, progress: Progress) -> float:
         clock = self._term.clock
-        challenges = self._challenges(key)
+        challenges = self._term.cluster.find_challenges(key)
         situation = [
             (c.uid, c.finished, takeover.is_held_by_cert_manager(self._term, c)) for c in challenges
         ]
@@ -108,10 +108,10 @@ class Reconciler:
             blocked = await self._attempt(key, challenges, progress)
             if blocked is None:
                 self._forget(key)
-                return math.inf if await self._tidy(self._challenges(key)) else _RECHECK_STRAYS
+                return math.inf if await self._tidy(self._term.cluster.find_challenges(key)) else _RECHECK_STRAYS
             self._hold(key, progress, blocked)
 
-        challenges = self._challenges(key)
+        challenges = self._term.cluster.find_challenges(key)
         delays = [await self._show(c, progress) for c in challenges if not c.finished]
         if not await self._tidy([c for c in challenges if c.uid != progress.subject]):
             delays.append(_RECHECK_STRAYS)
@@ -177,6 +177,10 @@ class Reconciler:
             self._admissions[journal.type].release(claim.key)
         progress.stage, progress.subject = Stage.CLEANING, journal.uid
         await self._solvers[journal.type].clean_up(claim)
+        if self._term.settings.drain:
+            # cert-manager never presents again what it finds marked as presented.
+            for challenge in self._term.cluster.find_challenges(journal.uid):
+                await self._writer.clear_flags(challenge)
         await claim.release()
         self._start_afresh(claim.key, progress, "", keep_slot=False)
 
@@ -194,7 +198,7 @@ class Reconciler:
         current = obj and sources.read_challenge(journal.source, obj)
         if obj and current and current.uid == journal.uid and not current.finished:
             if cache is not None:
-                cache.learn(obj)
+                cache.discover(obj)
             raise Blocked(Reason.WAITING_FOR_TURN, _TAKING_TURNS)
 
     def _must_give_up(self, holder: Challenge, claim: Claim) -> bool:
@@ -280,15 +284,6 @@ class Reconciler:
                 if not challenge.deleting and not self._is_rivals(challenge):
                     await self._writer.clear_flags(challenge)
         return done
-
-    def _challenges(self, key: str) -> list[Challenge]:
-        challenges = self._term.cluster.find_challenges(key)
-        # Our own live reads bring changes that the watch then has no need to announce.
-        for challenge in challenges:
-            obj = self._term.cluster.object_of(challenge)
-            if obj and challenge.source is Source.CERT_MANAGER:
-                self._rival.observe(obj)
-        return challenges
 
     def _readable(self, key: str) -> Claim | None:
         try:

@@ -81,7 +81,7 @@ class StatusWriter:
         self._term.metrics.time_to_valid.labels(challenge.type).observe(seconds)
 
     async def clear_flags(self, challenge: Challenge) -> None:
-        """For one that cert-manager finished but had yet to clean up."""
+        """Say that nothing of it is presented or in hand."""
         cleared = {"presented": False, "processing": False}
         await self._write(challenge, lambda now: cleared if now.presented or now.processing else {})
 

@@ -41,7 +41,7 @@ class Cache(Generic[T]):
         self.served = True
         """False while the API server does not know the kind."""
         self.listeners: list[Callable[[T | None, T | None], None]] = []
-        """Called with the old and the new object for each change that the watch brings."""
+        """Called with the old and the new object for each change that is not our own write."""
         self._labels = labels or {}
         self._terms = index
         self._objects: dict[Ref, T] = {}
@@ -76,7 +76,7 @@ class Cache(Generic[T]):
         found = await api.get(self.kind, namespace, name)
         if before and (found is None or found.metadata.uid != before.metadata.uid):
             self._learn_gone(before.metadata)
-        return found and self.learn(found)
+        return found and self.discover(found)
 
     async def create(self, api: Api, manifest: Manifest) -> T:
         return self.learn(await api.create(self.kind, manifest))
@@ -90,8 +90,15 @@ class Cache(Generic[T]):
         self._learn_gone(seen)
         return None
 
+    def discover(self, obj: T) -> T:
+        """Take in what a live read found. The watch's event will be no news, so announce it now."""
+        old = self._objects.get(_ref(obj))
+        if self.learn(obj) is self._objects.get(_ref(obj)) and obj is not old:
+            self._notify(old, obj)
+        return obj
+
     def learn(self, obj: T) -> T:
-        """Take in the result of one of our own calls."""
+        """Take in the result of one of our own writes."""
         scope = obj.metadata.namespace if self.scopes != ("",) else ""
         # If the watch is already past this version, it may have brought the deletion too.
         if scope in self.scopes and _version(obj) > self._watched_to.get(scope, 0):

@@ -164,7 +164,7 @@ class Keeper:
             # Only a list finds a pod of another name that the watch has yet to bring.
             selector = ",".join(f"{k}={v}" for k, v in identity_labels(self._challenge).items())
             for obj in await api.list(cache.kind, namespace, selector):
-                found[obj.metadata.name] = cache.learn(obj)
+                found[obj.metadata.name] = cache.discover(obj)
         names = {canonical, getattr(self.entry, role).name, *(o.metadata.name for o in cached)}
         for name in sorted(names - {"", *found}):
             found[name] = await cache.read(api, namespace, name)
