@@ -1,9 +1,12 @@
 """Edit-in-place: one path added to the user's own Ingress, and taken out again."""
 
 import asyncio
+from contextlib import suppress
 from datetime import UTC, datetime
+from typing import Any
 from weakref import WeakValueDictionary
 
+from msgspec import field
 from msgspec.structs import replace
 
 from solvers.controller.http01.keeper import Keeper, keeps_losing
@@ -12,11 +15,43 @@ from solvers.http01 import plan, routes
 from solvers.http01.entry import IngressEdit
 from solvers.kube import kinds
 from solvers.kube.api import FIELD_MANAGER, Manifest
-from solvers.kube.objects import Untyped
+from solvers.kube.errors import ApiError, Conflict
+from solvers.kube.objects import FieldManager, Meta, Untyped
 from solvers.reasons import Blocked, Reason
 from solvers.text import printable
 
 _NEVER = datetime.min.replace(tzinfo=UTC)
+# How long a path that was put back must stay before the CA may be sent to it.
+_PROBATION = 2.0
+_GIVE_BACK_ATTEMPTS = 3
+
+
+class _Owner(FieldManager):
+    """A whole entry of managedFields, so that it can be written back."""
+
+    operation: str = ""
+    api_version: str = ""
+    fields_type: str = ""
+    fields: dict[str, Any] = field(default_factory=dict, name="fieldsV1")
+
+    @property
+    def identity(self) -> tuple[str, str, str]:
+        return self.manager, self.operation, self.subresource
+
+    @property
+    def owns_rules(self) -> bool:
+        return "f:rules" in self.fields.get("f:spec", {})
+
+
+class _Meta(Meta):
+    managed_fields: tuple[_Owner, ...] = ()
+
+
+class _Ingress(Untyped):
+    metadata: _Meta = field(default_factory=_Meta)
+
+
+_INGRESS = kinds.Kind(kinds.INGRESS.api_version, kinds.INGRESS.name, kinds.INGRESS.plural, _Ingress)
 
 
 class IngressEditor:
@@ -32,7 +67,7 @@ class IngressEditor:
     ) -> Untyped:
         api, service = self._term.api, path["backend"]["service"]["name"]
         async with self._turns.setdefault((namespace, edit.name), asyncio.Lock()):
-            ingress = await api.get(kinds.INGRESS, namespace, edit.name)
+            ingress = await api.get(_INGRESS, namespace, edit.name)
             if ingress is None:
                 raise Blocked(
                     Reason.INGRESS_NOT_FOUND,
@@ -41,37 +76,68 @@ class IngressEditor:
                 )
             backend = routes.ingress_backend(ingress, edit.host, edit.path)
             slot, now = keeper.entry.route, self._term.clock.now()
+            what = f"path in Ingress {edit.name}"
             if backend != service:
                 if slot.uid:
                     slot = plan.record_loss(slot, _blame(ingress), now)
                 await keeper.save(edit=edit, route=slot)
                 if plan.is_held(slot, now):
-                    raise keeps_losing(f"path in Ingress {edit.name}", slot, slot.not_before - now)
+                    raise keeps_losing(what, slot, slot.not_before - now)
                 rules = routes.with_path(ingress.spec.get("rules") or (), edit.host, path)
-                ingress = await api.patch(
-                    kinds.INGRESS, ingress.metadata, {"spec": {"rules": rules}}
-                )
+                ingress = await self._write_rules(ingress, rules)
             slot = replace(slot, uid=ingress.metadata.uid)
             keeper.entry = replace(keeper.entry, edit=edit, route=slot)
+            # With waitInsteadOfSelfCheck, nothing else would notice that it is gone again.
+            if backend != service and slot.losses > 1:
+                raise keeps_losing(what, slot, _PROBATION)
+            if backend != service and slot.losses:
+                raise Blocked(Reason.PRESENTING, f"The {what} was put back.", _PROBATION)
             return ingress
 
     async def remove(self, namespace: str, edit: IngressEdit) -> None:
         api = self._term.api
         async with self._turns.setdefault((namespace, edit.name), asyncio.Lock()):
-            ingress = await api.get(kinds.INGRESS, namespace, edit.name)
+            ingress = await api.get(_INGRESS, namespace, edit.name)
             if ingress and routes.ingress_backend(ingress, edit.host, edit.path) is not None:
                 rules = routes.without_path(ingress.spec["rules"], edit.host, edit.path)
-                await api.patch(kinds.INGRESS, ingress.metadata, {"spec": {"rules": rules or None}})
+                await self._write_rules(ingress, rules)
+
+    async def _write_rules(self, before: _Ingress, rules: list[Manifest]) -> _Ingress:
+        changes = {"spec": {"rules": rules or None}}
+        edited = await self._term.api.patch(_INGRESS, before.metadata, changes)
+        # The edit has landed, and a refusal here must not hold the challenge up.
+        with suppress(ApiError):
+            await self._give_rules_back(before, edited)
+        return edited
+
+    async def _give_rules_back(self, before: _Ingress, ingress: _Ingress | None) -> None:
+        """A write makes us the owner of all the rules, which fails the user's next apply."""
+        api, meta = self._term.api, before.metadata
+        former = {owner.identity: owner for owner in _others(before) if owner.owns_rules}
+        for _ in range(_GIVE_BACK_ATTEMPTS):
+            if ingress is None or ingress.metadata.uid != meta.uid:
+                return
+            others = _others(ingress)
+            if len(others) == len(ingress.metadata.managed_fields):
+                return
+            owners = {owner.identity: owner for owner in others} | former
+            try:
+                changes = {"metadata": {"managedFields": list(owners.values())}}
+                await api.patch(_INGRESS, ingress.metadata, changes)
+            except Conflict:
+                ingress = await api.get(_INGRESS, meta.namespace, meta.name)
+            else:
+                return
 
 
-def _blame(ingress: Untyped) -> str:
-    """Whoever removed the path wrote the whole list of rules, and so owns it now."""
-    others = [
-        entry
-        for entry in ingress.metadata.managed_fields
-        if entry.manager != FIELD_MANAGER and not entry.subresource
-    ]
-    if not others:
+def _others(ingress: _Ingress) -> list[_Owner]:
+    return [owner for owner in ingress.metadata.managed_fields if owner.manager != FIELD_MANAGER]
+
+
+def _blame(ingress: _Ingress) -> str:
+    """Whoever removed the path wrote the whole list of rules, and so owns what is left of it."""
+    suspects = [owner for owner in _others(ingress) if not owner.subresource]
+    if not suspects:
         return "another client removed it"
-    latest = max(others, key=lambda entry: entry.time or _NEVER)
-    return f"the field manager {printable(latest.manager, 128)} removed it"
+    likeliest = max(suspects, key=lambda owner: (owner.owns_rules, owner.time or _NEVER))
+    return f"the field manager {printable(likeliest.manager, 128)} removed it"
