@@ -1,0 +1,166 @@
+"""The switch in both directions, with a real cert-manager. These need CERT_MANAGER_BIN."""
+
+from tests.integration.pairing.test_solver_challenge import ask, wait_accept_delete
+from tests.integration.pairing.tools import (
+    FINALIZER,
+    QUICK_DNS,
+    exactly,
+    held,
+    path_to,
+    rule,
+    users_ingress,
+)
+from tests.lab.cert_manager import USER, WITHOUT_CHALLENGES
+from tests.lab.issuer import certificate_names, gateway, http01, rfc2136
+from tests.lab.layout import spare_address
+from tests.lab.waiting import consistently, eventually
+
+GATEWAY_API = "--enable-gateway-api"
+# Without this cert-manager sleeps for a minute before it accepts a DNS-01 challenge.
+DNS = rfc2136() | {"waitInsteadOfSelfCheck": "2s"}
+
+
+async def all_presented(tenant, count):
+    async def presented():
+        statuses = [each.get("status", {}) for each in await tenant.list("challenges")]
+        assert [status.get("presented") for status in statuses] == [True] * count, statuses
+        return True
+
+    await eventually(presented)
+
+
+async def assert_issued_at_the_first_try(tenant, cert_manager, certificates):
+    for certificate, names in certificates.items():
+        assert certificate_names(await cert_manager.issued(certificate)) == sorted(names)
+    states = [order["status"]["state"] for order in await tenant.list("orders")]
+    assert states == ["valid"] * len(certificates)
+    await exactly(0, tenant.list, "challenges")
+
+
+async def test_challenges_caught_in_its_duplicate_pod_loop_become_valid_after_the_switch(
+    cert_manager, tenant, install, api_proxy, audit
+):
+    api_proxy.delay_watch("pods", 0.5)
+    peer = await cert_manager.start(via=api_proxy)
+    await cert_manager.issuer()
+    certificate = await cert_manager.certificate(*tenant.hosts(3))
+
+    def looping():
+        made = audit.creates("pods", tenant.namespace, user=USER)
+        return "multiple existing challenge solver pods" in peer.log and len(made) >= 9
+
+    await eventually(looping, timeout=120)
+    peer.kill()
+    await cert_manager.start(WITHOUT_CHALLENGES, via=api_proxy)
+    # The watch is as late for us as it was for it.
+    controller = await install.start(via=api_proxy)
+
+    await assert_issued_at_the_first_try(tenant, cert_manager, {certificate: tenant.hosts(3)})
+    await install.assert_nothing_left()
+    assert len(audit.creates("pods", tenant.namespace, user=install.user)) <= 3
+    assert not controller.complaints()
+
+
+async def every_kind_of_solver(tenant, cert_manager, dns, annotations):
+    """Returns the user's Ingress, and the names of each Certificate."""
+    site = users_ingress(rule(tenant.host("edited"), path_to("web")))
+    await tenant.create(site)
+    solvers = {
+        "ingress": http01(),
+        "gateway": gateway(),
+        "edited": http01(name="site", ingressClassName=None),
+        "dns": dns,
+    }
+    certificates = {}
+    for name, solver in solvers.items():
+        await cert_manager.issuer(solver, name, annotations=annotations)
+        certificate = await cert_manager.certificate(tenant.host(name), issuer=name)
+        certificates[certificate] = [tenant.host(name)]
+    await all_presented(tenant, len(solvers))
+    return site, certificates
+
+
+async def test_the_switch_finishes_and_removes_what_it_presented_with_each_solver(
+    cert_manager, tenant, install, audit
+):
+    # With no resolver to ask, its self-checks never pass.
+    nowhere = f"{spare_address()}:53"
+    peer = await cert_manager.start(GATEWAY_API, f"--acme-http01-solver-nameservers={nowhere}")
+    site, certificates = await every_kind_of_solver(tenant, cert_manager, rfc2136(), QUICK_DNS)
+    peer.kill()
+    assert all(c["metadata"]["finalizers"] == [FINALIZER] for c in await tenant.list("challenges"))
+
+    await cert_manager.start(WITHOUT_CHALLENGES)
+    controller = await install.start()
+
+    await assert_issued_at_the_first_try(tenant, cert_manager, certificates)
+    await install.assert_nothing_left(keep=["site"])
+    assert (await tenant.get("ingresses", "site"))["spec"] == site["spec"]
+    assert not controller.complaints()
+
+
+async def test_a_switch_back_during_issuance_loses_no_certificate(
+    cert_manager, tenant, install, embed
+):
+    peer = await cert_manager.start(WITHOUT_CHALLENGES)
+    running = await embed(elect=True)
+    # The wait holds the challenge for us. For cert-manager it starts from our presentedAt.
+    dns = rfc2136() | {"waitInsteadOfSelfCheck": "30s"}
+    site, certificates = await every_kind_of_solver(tenant, cert_manager, dns, held())
+
+    await running.stop()
+    draining = await embed("--drain", elect=True)
+    await eventually(draining.controller.drained.is_set)
+    await draining.stop()
+    await install.assert_nothing_left(keep=["site"])
+    assert len(await tenant.list("challenges")) == len(certificates)
+    peer.kill()
+    await cert_manager.start(GATEWAY_API)
+
+    await assert_issued_at_the_first_try(tenant, cert_manager, certificates)
+    await install.assert_nothing_left(keep=["site"])
+    assert (await tenant.get("ingresses", "site"))["spec"] == site["spec"]
+
+
+async def test_with_both_on_it_stands_down_and_cert_manager_finishes(
+    cert_manager, tenant, install, zones, audit
+):
+    await cert_manager.start()
+    await cert_manager.issuer()
+    names = tenant.hosts(2)
+    for name in names:
+        await zones.point(name, spare_address())
+    controller = await install.start()
+    certificate = await cert_manager.certificate(*names)
+
+    await eventually(lambda: controller.metric("acme_solver_standing_down"))
+    await exactly(2, tenant.events, "BothControllersRunning")
+    mark = audit.mark()
+    await consistently(lambda: not audit.writes("challenges/status", user=install.user, since=mark))
+    for name in names:
+        await zones.point(name)
+
+    await assert_issued_at_the_first_try(tenant, cert_manager, {certificate: names})
+    await install.assert_nothing_left()
+    assert not audit.creates("pods", user=install.user, since=mark)
+    assert WITHOUT_CHALLENGES in controller.log
+
+
+async def test_an_install_that_drains_or_takes_only_native_work_does_not_disturb_it(
+    cert_manager, tenant, install, new_install, embed, issuer, audit
+):
+    await cert_manager.start()
+    await cert_manager.issuer(DNS)
+    staged = await new_install(tenant)
+    await embed("--drain", "--sources=cert-manager", of=staged)
+    await embed("--sources=native")
+    certificate = await cert_manager.certificate(tenant.host("theirs"))
+    ours = await issuer.order(create=False)
+    await ask(tenant, ours)
+
+    await wait_accept_delete(tenant, ours)
+
+    assert certificate_names(await cert_manager.issued(certificate)) == [tenant.host("theirs")]
+    await install.assert_nothing_left()
+    assert not audit.requests("challenges", user=install.user)
+    assert len(audit.writes("challenges/status", user=staged.user)) <= 2
