@@ -11,7 +11,7 @@ export PYTHON
 
 BIN := .venv/bin
 # Root must leave no bytecode in a user's checkout.
-AS_ROOT = $(SUDO) $(if $(SUDO),env PYTHONDONTWRITEBYTECODE=1) $(BIN)/python -m
+AS_ROOT = $(SUDO) $(if $(SUDO),env PYTHONPYCACHEPREFIX=/var/cache/acme-solver) $(BIN)/python -m
 PYTEST = $(BIN)/pytest -q --tb=short --durations=8 $(ARGS)
 
 .PHONY: help demo test test-local test-integration test-e2e lint bench image manifests lock \
@@ -37,14 +37,16 @@ setup-demo setup-test: setup-%:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11 ...")'
 	@echo 'Installing the packages of requirements.lock into .venv'
 	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	@$(BIN)/pip install -q --disable-pip-version-check --no-deps -r requirements.lock
+	@$(BIN)/pip install -q --disable-pip-version-check --no-deps --no-compile -r requirements.lock
 	@$(BIN)/pip install -q --disable-pip-version-check --no-deps --no-build-isolation -e .
+	@$(BIN)/pip check
 	@touch $@
 
 demo: setup-demo
 	@$(AS_ROOT) tests.lab.demo
 
-test: test-local test-integration test-e2e
+# The longest first, for `make --jobs`.
+test: test-integration test-local test-e2e
 
 test-local: setup-test
 	$(PYTEST) -n $(WORKERS) --dist worksteal tests/unit tests/services

@@ -30,7 +30,7 @@ def up(folder, node, outlive_caller=True):
     tools.install()
     (folder / "log").mkdir(parents=True)
     command = ["unshare", *_NAMESPACES, "--fork", "--kill-child", "--mount-proc"]
-    kept = {name: value for name, value in os.environ.items() if name.startswith("PEBBLE_")}
+    kept = {k: v for k, v in os.environ.items() if k.startswith(("PEBBLE_", "PYTHONPYCACHE"))}
     groups = []
     if node == "real":
         if os.geteuid():

@@ -35,13 +35,14 @@ fi
 echo "Installing with apt: ${missing[*]}"
 echo "Their services are not started, now or at boot."
 
-services() { find /etc/systemd/system -path '*.wants/*' -printf '%f\n' 2>/dev/null | sort -u; }
+# A service starts at boot if it has one of these links.
+services() { find /etc/systemd/system -path '*.wants/*' -type l 2>/dev/null | sort; }
 before=$(services) || true
 policy=/usr/sbin/policy-rc.d
 restore() {
   rm -f $policy
   [[ ! -e $policy.acme-solver ]] || mv $policy.acme-solver $policy
-  comm -13 <(echo "$before") <(services) | xargs -r systemctl --quiet disable || true
+  comm -13 <(echo "$before") <(services) | xargs -r rm
 }
 [[ ! -e $policy ]] || mv $policy $policy.acme-solver
 trap restore EXIT
