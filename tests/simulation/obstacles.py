@@ -1,0 +1,51 @@
+"""Faults that last until someone acts. The status must name each, and the retries must slow."""
+
+from contextlib import contextmanager
+
+from solvers.kube.errors import ApiError
+from tests.simulation.cluster import owner
+
+
+@contextmanager
+def pod_killer(world):
+    def kill(pod):
+        world.guarantees.note_damage(world.issuers.requests[owner(pod)].authorization)
+        world.api.delete("pods", pod)
+
+    def on_change(plural, old, new):
+        if plural == "pods" and not old and owner(new):
+            world.loop.after(0.04, kill, new)
+
+    world.api.observers.append(on_change)
+    yield "PodKeepsDying"
+    world.api.observers.remove(on_change)
+
+
+@contextmanager
+def full_quota(world):
+    def admit(plural, obj):
+        if plural == "pods" and world.actor:
+            raise ApiError(403, f"exceeded quota: pods, used: pods={world.api.version}")
+
+    before, world.api.admit = world.api.admit, admit
+    yield "QuotaExceeded"
+    world.api.admit = before
+
+
+@contextmanager
+def missing_image(world):
+    world.cluster.image_is_missing = True
+    yield "ImagePullFailed"
+    world.cluster.image_is_missing = False
+    for pod in world.api.all("pods"):
+        world.cluster.start_pod(pod)
+
+
+@contextmanager
+def revoked_key(world):
+    world.zone.refuses_credentials = True
+    yield "CredentialsRefused"
+    world.zone.refuses_credentials = False
+
+
+OBSTACLES = {"HTTP-01": (pod_killer, full_quota, missing_image), "DNS-01": (revoked_key,)}

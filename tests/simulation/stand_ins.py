@@ -1,0 +1,68 @@
+"""What is swapped inside the product for a run: only threads, sockets, entropy, RSA and output."""
+
+import random
+import sys
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from unittest.mock import patch
+
+from prometheus_client import CollectorRegistry
+
+from providers import registry
+from providers.isolation import Lane
+from solvers.controller import accounts, app
+from solvers.controller.metrics import Metrics
+from solvers.dns01 import engine
+from tests.simulation.loop import PROCESS
+from tests.simulation.zone import PROVIDERS, Questions
+
+
+class _Key:
+    digest = ""
+
+    def __init__(self, pem):
+        pass
+
+    def sign(self, account_url, url, nonce, payload):
+        return payload
+
+
+class _Log:
+    def debug(self, message, **fields):
+        pass
+
+    def info(self, message, **fields):
+        if (replica := PROCESS.get()) and replica.alive:
+            replica.world.guarantees.on_log(replica, message, fields)
+
+    warning = error = info
+
+    def exception(self, message, **fields):
+        if (replica := PROCESS.get()).alive:
+            replica.world.fail("runs", f"{message}: {sys.exception()!r}")
+
+
+@cache
+def _find_provider(name):
+    return registry.Entry(name, "simulation", True, lambda: PROVIDERS[name])
+
+
+@contextmanager
+def stand_ins():
+    metrics, state = Metrics(CollectorRegistry()), random.getstate()
+    swaps = [
+        patch.object(app, "Metrics", lambda _: metrics),
+        patch.object(accounts, "AccountKey", _Key),
+        patch.object(engine, "Transport", Questions),
+        patch.object(registry, "find", _find_provider),
+        patch.object(Lane, "run", lambda lane, call, blocking: lane._on_loop(call)),
+        patch("secrets.token_hex", lambda size: random.randbytes(size).hex()),
+    ]
+    for name, module in list(sys.modules.items()):
+        if name.startswith("solvers.") and hasattr(module, "log"):
+            swaps.append(patch.object(module, "log", _Log()))
+    with ExitStack() as stack:
+        stack.callback(random.setstate, state)
+        for swap in swaps:
+            stack.enter_context(swap)
+        yield

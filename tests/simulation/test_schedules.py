@@ -1,0 +1,122 @@
+"""Random schedules keep the guarantees, replay exactly, and expose each safeguard's removal."""
+
+import itertools
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from msgspec.json import decode, encode
+
+from solvers.controller.dns01.solver import Dns01Solver
+from solvers.controller.leader import Election
+from solvers.controller.reconciler import Reconciler
+from solvers.dns01.publication import Publication
+from solvers.http01.objects import Blueprint
+from solvers.kube.api import Api
+from tests.simulation import guarantees
+from tests.simulation.__main__ import run_batch
+from tests.simulation.schedule import schedule
+from tests.simulation.stand_ins import stand_ins
+from tests.simulation.world import Violation, World
+
+
+@pytest.mark.parametrize("first", range(0, 300, 50))
+def test_fifty_random_schedules_keep_the_guarantees_and_end_in_silence(first):
+    violations, struck = run_batch(range(first, first + 50))
+    assert violations == []
+    assert len(struck) > 20
+
+
+def test_a_seed_gives_the_same_steps_in_any_process_and_after_any_other_seed():
+    def trace(first, hash_seed):
+        options = ["--trace", f"--first-seed={first}", f"--schedules={20 - first}"]
+        return subprocess.run(
+            [sys.executable, "-m", "tests.simulation", *options],
+            env=os.environ | {"PYTHONHASHSEED": hash_seed},
+            cwd=Path(__file__).parents[2],
+            capture_output=True,
+            check=True,
+        ).stdout.splitlines()[:-1]
+
+    longer, shorter = trace(0, "1"), trace(5, "2")
+    assert len(shorter) > 500
+    assert longer[-len(shorter) :] == shorter
+
+
+def use_generated_names(monkeypatch):
+    pod, numbers = Blueprint.pod, itertools.count()
+
+    def renamed(self, routing):
+        manifest = pod(self, routing)
+        manifest["metadata"]["name"] += f"-{next(numbers)}"
+        return manifest
+
+    monkeypatch.setattr(Blueprint, "pod", renamed)
+
+
+def delete_by_name_alone(monkeypatch):
+    write = Api._write
+
+    def unconditional(self, method, path, body, **options):
+        if method == "DELETE" and "/leases/" not in path:
+            body = decode(encode(body)) | {"preconditions": {}}
+        return write(self, method, path, body, **options)
+
+    monkeypatch.setattr(Api, "_write", unconditional)
+
+
+def journal_after_the_write(monkeypatch):
+    publish = Publication.publish
+
+    async def write_first(self, account, save, *rest):
+        entries = []
+
+        async def note(entry):
+            entries.append(entry)
+
+        await publish(self, account, note, *rest)
+        for entry in entries:
+            await save(entry)
+
+    monkeypatch.setattr(Publication, "publish", write_first)
+
+
+async def _nothing(*arguments):
+    pass
+
+
+def trust_the_cache_before_cleanup(monkeypatch):
+    monkeypatch.setattr(Reconciler, "_confirm_finished", _nothing)
+
+
+def accept_without_a_check(monkeypatch):
+    monkeypatch.setattr(Dns01Solver, "check", _nothing)
+
+
+def never_doubt_leadership(monkeypatch):
+    monkeypatch.setattr(Election, "require", lambda self: None)
+
+
+REMOVALS = {
+    use_generated_names: (guarantees.ONE_POD, "two pods of our making"),
+    delete_by_name_alone: (guarantees.NOTHING_TOUCHED, "was changed or deleted"),
+    journal_after_the_write: (guarantees.NOTHING_LEFT, "before it is journalled"),
+    trust_the_cache_before_cleanup: (guarantees.NOTHING_TOUCHED, "is torn down"),
+    accept_without_a_check: (guarantees.NO_WASTED_VALIDATION, "with no check"),
+    never_doubt_leadership: (guarantees.ONE_LEADER, "while it does not lead"),
+}
+
+
+@pytest.mark.parametrize("remove", REMOVALS, ids=lambda remove: remove.__name__)
+def test_the_checker_catches_a_controller_that_lacks_a_safeguard(remove, monkeypatch):
+    guarantee, detail = REMOVALS[remove]
+    with stand_ins():
+        with monkeypatch.context() as removed, pytest.raises(Violation, match=detail) as caught:
+            remove(removed)
+            for seed in range(500):
+                World(seed).run(schedule)
+        assert caught.value.guarantee == guarantee
+        print(caught.value)
+        World(seed).run(schedule)
