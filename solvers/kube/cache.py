@@ -124,6 +124,9 @@ class Cache(Generic[T]):
     def replace(self, scope: str, listed: Sequence[T], version: str | None) -> None:
         """Take in a whole list. No version means that the scope holds nothing that we can see."""
         fresh = {_ref(obj) for obj in listed}
+        if version is not None and int(version) < self._watched_to.get(scope, 0):
+            # The cluster was restored from a backup, so nothing that we hold is newer.
+            self.replace(scope, (), None)
         for old in [o for o in self if scope in ("", o.metadata.namespace)]:
             if _ref(old) not in fresh and (version is None or _version(old) <= int(version)):
                 self._drop(old)

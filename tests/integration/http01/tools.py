@@ -1,0 +1,152 @@
+"""Situations that many HTTP-01 tests start from."""
+
+import asyncio
+import base64
+import json
+import zlib
+from contextlib import asynccontextmanager, suppress
+
+from aiohttp import web
+
+from solvers.challenge import challenge_key, object_name
+from solvers.controller.journal import ANNOTATION
+from solvers.http01.objects import SOLVER_LABEL
+from tests.lab import pki
+from tests.lab.api import ApiError, b64, owner_reference
+from tests.lab.layout import IMAGE, NODE_IP, next_number, spare_address
+from tests.lab.waiting import eventually
+from tests.lab.zones import Zones
+
+
+def uid(thing):
+    return thing["metadata"]["uid"]
+
+
+def solver_name(order):
+    spec = order.challenge["spec"]
+    key = challenge_key(order.tenant.namespace, spec["type"], spec["dnsName"], spec["token"])
+    return object_name(key)
+
+
+async def stalled(issuer, count=1, address=None, **options):
+    """An order whose names point at a closed port, so that it waits until `mend`."""
+    tenant = options.get("tenant", issuer.tenant)
+    group = f"stalled{next_number()}"
+    await Zones().point(tenant.host(f"*.{group}"), address or spare_address())
+    return await issuer.order(*(tenant.host(f"n{n}.{group}") for n in range(count)), **options)
+
+
+async def mend(order):
+    await Zones().point("*." + order.names[0].partition(".")[2])
+
+
+async def ready_pod(tenant, other_than=None):
+    """Waits until the namespace has exactly one pod, and that is ready."""
+
+    async def only_one():
+        pods, ready = await tenant.list("pods"), await tenant.ready_pods()
+        assert len(pods) == len(ready) == 1, [pod["metadata"]["name"] for pod in pods]
+        return (not other_than or uid(ready[0]) != uid(other_than)) and ready[0]
+
+    return await eventually(only_one)
+
+
+async def journal(install):
+    (lease,) = await install.leases()
+    return json.loads(lease["metadata"]["annotations"][ANNOTATION])
+
+
+def foreign_pod(challenge, name, image=IMAGE, **metadata):
+    """A solver pod for this Challenge as cert-manager would make it."""
+    spec = challenge["spec"]
+    labels = {
+        "acme.cert-manager.io/http-domain": str(zlib.adler32(spec["dnsName"].encode())),
+        "acme.cert-manager.io/http-token": str(zlib.adler32(spec["token"].encode())),
+        SOLVER_LABEL: "true",
+    }
+    flags = [f"--domain={spec['dnsName']}", f"--token={spec['token']}", f"--key={spec['key']}"]
+    container = {"name": "acmesolver", "image": image, "args": ["respond", *flags]}
+    owned = {"name": name, "labels": labels, "ownerReferences": [owner_reference(challenge)]}
+    return {"kind": "Pod", "metadata": owned | metadata, "spec": {"containers": [container]}}
+
+
+@asynccontextmanager
+async def website(handler, address=None, port=80, tls=False):
+    """A web server at an address of the lab's. Yields the address."""
+    address = address or spare_address()
+    runner = web.ServerRunner(web.Server(handler), shutdown_timeout=0.05)
+    await runner.setup()
+    try:
+        context = pki.server_context("some-other-name.test") if tls else None
+        await web.TCPSite(runner, address, port, ssl_context=context).start()
+        yield address
+    finally:
+        await runner.cleanup()
+
+
+@asynccontextmanager
+async def load_balancer(admits, port=80):
+    """Passes a connection on to Traefik if `await admits(reader)`. Yields its address."""
+
+    async def pipe(reader, writer):
+        with suppress(OSError):
+            while data := await reader.read(65536):
+                writer.write(data)
+        writer.close()
+
+    async def serve(reader, writer):
+        with suppress(OSError, asyncio.IncompleteReadError):
+            if await admits(reader):
+                back_reader, back_writer = await asyncio.open_connection(NODE_IP, 80)
+                await asyncio.gather(pipe(reader, back_writer), pipe(back_reader, writer))
+        writer.close()
+
+    address = spare_address()
+    server = await asyncio.start_server(serve, address, port)
+    try:
+        yield address
+    finally:
+        server.close()
+
+
+@asynccontextmanager
+async def pod_mutator(tenant, operations):
+    """A real admission webhook that applies this JSON patch to the tenant's new pods."""
+
+    async def review(request):
+        body = await request.json()
+        patch = base64.b64encode(json.dumps(operations).encode()).decode()
+        verdict = {"allowed": True, "patchType": "JSONPatch", "patch": patch}
+        response = verdict | {"uid": body.pop("request")["uid"]}
+        calls.append(request)
+        return web.json_response(body | {"response": response})
+
+    async def in_effect():
+        probe = {"metadata": {"name": "probe", "annotations": {}, "labels": {}}, "kind": "Pod"}
+        probe["spec"] = {"containers": [{"name": "probe", "image": IMAGE}]}
+        with suppress(ApiError):
+            await tenant.request("POST", tenant.path("pods"), probe, dryRun="All")
+        return calls
+
+    address, calls, name = spare_address(), [], f"{tenant.namespace}.lab.test"
+    runner = web.ServerRunner(web.Server(review), shutdown_timeout=0.05)
+    await runner.setup()
+    await web.TCPSite(runner, address, 443, ssl_context=pki.server_context(address)).start()
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"]}
+    hook = {
+        "name": name,
+        "admissionReviewVersions": ["v1"],
+        "sideEffects": "None",
+        "clientConfig": {"url": f"https://{address}/", "caBundle": b64(pki.ca_pem())},
+        "rules": [rule | {"resources": ["pods"]}],
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": tenant.namespace}},
+    }
+    await tenant.create(
+        {"kind": "MutatingWebhookConfiguration", "metadata": {"name": name}, "webhooks": [hook]}
+    )
+    try:
+        await eventually(in_effect)
+        yield
+    finally:
+        await tenant.delete("mutatingwebhookconfigurations", name)
+        await runner.cleanup()

@@ -1,0 +1,83 @@
+import pytest
+
+from solvers.kube import kinds
+from solvers.kube.cache import Cache
+from solvers.kube.errors import ApiError
+from solvers.kube.objects import Meta, Pod
+
+
+def pod(version, uid="first", labels=None):
+    labels = {"solver": "true"} if labels is None else labels
+    return Pod(Meta("one", "web", uid, str(version), labels=labels))
+
+
+class Gone:
+    async def get(self, *_):
+        return None
+
+
+@pytest.fixture
+def cache():
+    made = Cache(kinds.POD, labels={"solver": "true"}, index=lambda obj: [obj.metadata.uid])
+    made.replace("", [], "10")
+    made.heard = []
+    made.listeners.append(lambda old, new: made.heard.append((old, new)))
+    return made
+
+
+def test_a_late_watch_event_does_not_undo_our_own_write(cache):
+    cache.learn(pod(12))
+    cache.apply("", "ADDED", pod(11))
+    assert (list(cache), cache.heard) == ([pod(12)], [])
+
+
+def test_a_slow_reply_does_not_bring_back_what_the_watch_saw_go(cache):
+    cache.apply("", "ADDED", pod(11))
+    cache.apply("", "DELETED", pod(12))
+    cache.learn(pod(11))
+    assert list(cache) == []
+
+
+async def test_late_events_do_not_bring_back_what_a_live_read_found_gone(cache):
+    cache.learn(pod(11))
+    assert await cache.read(Gone(), "web", "one") is None
+    cache.apply("", "MODIFIED", pod(12))
+    assert list(cache) == [] and cache.find("first") == []
+
+
+def test_the_late_deletion_of_a_predecessor_leaves_its_successor(cache):
+    cache.learn(pod(13, "second"))
+    cache.apply("", "DELETED", pod(12))
+    assert cache.find("second") == [pod(13, "second")]
+
+
+def test_what_a_live_read_finds_is_announced_once(cache):
+    cache.discover(pod(11))
+    cache.apply("", "ADDED", pod(11))
+    assert cache.heard == [(None, pod(11))]
+
+
+def test_an_object_that_no_watch_would_follow_is_not_kept(cache):
+    cache.learn(pod(11))
+    cache.discover(pod(12, labels={}))
+    assert list(cache) == []
+
+
+def test_a_relist_announces_what_went_and_keeps_what_is_newer_than_the_list(cache):
+    cache.learn(pod(15))
+    cache.replace("", [], "14")
+    assert list(cache) == [pod(15)]
+    cache.replace("", [], "16")
+    assert (list(cache), cache.heard) == ([], [(pod(15), None)])
+
+
+def test_a_cluster_restored_from_a_backup_replaces_what_seemed_newer(cache):
+    cache.apply("", "ADDED", pod(90))
+    cache.replace("", [pod(5)], "6")
+    assert list(cache) == [pod(5)]
+
+
+@pytest.mark.parametrize("name", ["", "..", "a/b", "%2e%2e", "x" * 254])
+def test_a_name_cannot_leave_its_place_in_the_path(name):
+    with pytest.raises(ApiError, match="not a valid object name"):
+        kinds.SECRET.path("web", name)

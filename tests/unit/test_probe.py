@@ -1,0 +1,118 @@
+"""The self-check follows the CA's rules for bodies and redirects."""
+
+import asyncio
+import base64
+from contextlib import suppress
+
+import pytest
+
+from solvers.clock import Clock
+from solvers.http01.probe import CheckFailed, SelfCheck
+from solvers.http01.settings import Detour
+from solvers.reasons import Reason
+
+KEY = "token.thumbprint"
+
+
+def page(body=KEY, status=200, location=None):
+    extra = f"Location: {location}\r\n" if location else ""
+    return f"HTTP/1.1 {status} X\r\n{extra}Content-Length: {len(body)}\r\n\r\n{body}".encode()
+
+
+@pytest.fixture
+async def check(monkeypatch):
+    """`await check(reply)`, where `reply` maps a request's target to raw bytes."""
+    for variable in ("http_proxy", "HTTP_PROXY", "no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(variable, raising=False)
+
+    async def run(reply, proxy_login=None):
+        async def serve(reader, writer):
+            with suppress(OSError, asyncio.IncompleteReadError):
+                run.requests.append((await reader.readuntil(b"\r\n\r\n")).decode())
+                writer.write(reply(run.requests[-1].split()[1]))
+                await reader.read()
+            writer.close()
+
+        async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
+            port = server.sockets[0].getsockname()[1]
+            if proxy_login:
+                monkeypatch.setenv("http_proxy", f"http://{proxy_login}@127.0.0.1:{port}")
+            name = "site.test" if proxy_login else "127.0.0.1"
+            return await SelfCheck(Clock(), http_port=port).run(name, "token", KEY, Detour())
+
+    run.requests = []
+    return run
+
+
+def hops(count):
+    def reply(target):
+        done = int(target[1:]) if target[1:].isdigit() else 0
+        return page() if done == count else page(status=302, location=f"/{done + 1}")
+
+    return reply
+
+
+PASSES = {
+    "the key": lambda _: page(),
+    "trailing white space": lambda _: page(KEY + " \r\n"),
+    "chunks": lambda _: (
+        b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
+        b"6\r\ntoken.\r\na\r\nthumbprint\r\n0\r\n\r\n"
+    ),
+    "ten redirects": hops(10),
+}
+
+
+@pytest.mark.parametrize("reply", PASSES.values(), ids=list(PASSES))
+async def test_it_passes_after_many_fresh_connections(check, reply):
+    assert await check(reply) is None
+    assert sum("/.well-known/acme-challenge/token" in each for each in check.requests) == 31
+
+
+def redirect(location, status=302):
+    return lambda _: page(status=status, location=location)
+
+
+FAILS = {
+    "leading white space": (lambda _: page(" " + KEY), Reason.WRONG_ANSWER),
+    "128 bytes": (lambda _: page(KEY.ljust(128)), Reason.WRONG_ANSWER),
+    "a body with no end": (
+        lambda _: b"HTTP/1.1 200 OK\r\nContent-Length: 9999999999\r\n\r\n" + b"MARKER" * 999,
+        Reason.WRONG_ANSWER,
+    ),
+    "a login": (lambda _: page("MARKER", 401), Reason.WRONG_ANSWER),
+    "a bad gateway": (lambda _: page("MARKER", 502), Reason.BACKEND_UNREACHABLE),
+    "not HTTP": (lambda _: b"MARKER\r\n\r\n", Reason.CONNECTION_DROPPED),
+    "endless headers": (
+        lambda _: b"HTTP/1.1 200 OK\r\n" + b"A: b\r\n" * 40000,
+        Reason.CONNECTION_DROPPED,
+    ),
+    "eleven redirects": (hops(11), Reason.BAD_REDIRECT),
+    "See Other": (redirect("/MARKER", 303), Reason.BAD_REDIRECT),
+    "another port": (redirect("http://127.0.0.1:81/MARKER"), Reason.BAD_REDIRECT),
+    "another scheme": (redirect("file:///MARKER"), Reason.BAD_REDIRECT),
+    "a broken Location": (redirect("http://[MARKER"), Reason.BAD_REDIRECT),
+    "no Location": (redirect(None), Reason.BAD_REDIRECT),
+}
+
+
+@pytest.mark.parametrize(("reply", "reason"), FAILS.values(), ids=list(FAILS))
+async def test_it_fails_and_quotes_nothing(check, reply, reason):
+    with pytest.raises(CheckFailed) as failure:
+        await check(reply)
+    assert failure.value.reason is reason
+    assert "MARKER" not in str(failure.value)
+
+
+async def test_a_link_local_address_is_never_dialled(monkeypatch):
+    monkeypatch.setattr(asyncio, "open_connection", lambda *_: pytest.fail("it dialled"))
+    for variable in ("http_proxy", "HTTP_PROXY"):
+        monkeypatch.delenv(variable, raising=False)
+    with pytest.raises(CheckFailed, match="no usable"):
+        await SelfCheck(Clock()).run("fe80::1", "token", KEY, Detour())
+
+
+async def test_it_goes_through_the_http_proxy_of_the_environment(check):
+    assert await check(lambda _: page(), proxy_login="user:p%40ss") is None
+    assert check.requests[0].startswith("GET http://site.test/.well-known/acme-challenge/token ")
+    assert base64.b64encode(b"user:p@ss").decode() in check.requests[0]
