@@ -35,7 +35,7 @@ _GRANT = (
 )
 
 
-class AkamaiConfig(Config, frozen=True):
+class AkamaiConfig(Config):
     service_consumer_domain: str
     client_token: Secret
     client_secret: Secret

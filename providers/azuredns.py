@@ -72,13 +72,13 @@ _SEGMENT = re.compile(r"[\w().-]{0,252}[\w()-]")
 _TOKEN_MARGIN_SECONDS = 300
 
 
-class ManagedIdentity(Config, frozen=True):
+class ManagedIdentity(Config):
     client_id: str = msgspec.field(default="", name="clientID")
     resource_id: str = msgspec.field(default="", name="resourceID")
     tenant_id: str = msgspec.field(default="", name="tenantID")
 
 
-class AzureDnsConfig(Config, frozen=True):
+class AzureDnsConfig(Config):
     subscription_id: str = msgspec.field(name="subscriptionID")
     resource_group_name: str
     hosted_zone_name: str = ""

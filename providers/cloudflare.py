@@ -24,7 +24,7 @@ _GRANT = "Check the token or key, and give it Zone:Read and DNS:Edit on the zone
 T = TypeVar("T")
 
 
-class CloudflareConfig(Config, frozen=True):
+class CloudflareConfig(Config):
     api_token: Secret | None = None
     api_key: Secret | None = None
     email: str = ""

@@ -15,7 +15,7 @@ _MIN_TTL = 30
 _GRANT = "Check the token, and give it the scopes domain:read, domain:create and domain:delete."
 
 
-class DigitalOceanConfig(Config, frozen=True):
+class DigitalOceanConfig(Config):
     token: Secret
 
 

@@ -135,7 +135,10 @@ def load(full_name: str) -> type[Provider[Any]]:
         why = NOT_OFFERED.get(name, "`acme-solver providers list` shows those that are")
         raise ProviderUnavailable(f"{full_name} is not offered: {why}.")
     if not names():
-        raise ProviderUnavailable(f"{full_name} needs the extra: install acme-solver[lexicon].")
+        raise ProviderUnavailable(
+            f"{full_name} needs the lexicon extra. Build the image with EXTRAS=lexicon, or run "
+            "pip install '.[lexicon]' in acme-solver's source."
+        )
     fields: list[Any] = []
     for option, kind in options_of(name).items():
         annotation = _TYPES.get(kind, str)

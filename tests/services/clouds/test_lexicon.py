@@ -251,7 +251,7 @@ async def test_a_provider_that_is_not_offered_says_why(open_issuer, name):
 def test_without_the_extra_nothing_is_offered(monkeypatch):
     monkeypatch.setitem(sys.modules, "lexicon", None)
     assert lexicon.names() == []
-    with pytest.raises(ProviderUnavailable, match=r"install acme-solver\[lexicon\]"):
+    with pytest.raises(ProviderUnavailable, match="EXTRAS=lexicon"):
         lexicon.load.__wrapped__("lexicon-hetzner")
 
 
