@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.text import Text
 
 from solvers.diagnosis.chain import Chain, Explanation, Link, State, first_broken
-from solvers.diagnosis.terminal import colour, mark, print_commands, print_labelled, safe
+from solvers.diagnosis.terminal import colour, cut, mark, print_commands, print_labelled, safe
 
 _KIND_WIDTH = len("✓ CertificateRequest  ")
 _NAME_WIDTH = 34
@@ -20,7 +20,7 @@ def draw(console: Console, explanation: Explanation) -> None:
     for chain in explanation.chains:
         for margin, link, note in _rows(chain, console.options.ascii_only):
             line = _line(console, margin, link, note, is_first=link is first)
-            console.print(line, no_wrap=True, overflow="ellipsis")
+            console.print(cut(console, line))
             drawn.append(link)
         console.print()
     for state in (State.BROKEN, State.WARNING):
@@ -72,9 +72,8 @@ def _line(console: Console, margin: str, link: Link, note: str, is_first: bool) 
         arrow = "<- " if console.options.ascii_only else "◀ "
         line.append(f"{arrow if is_first else ''}{link.reason}  ", colour(link.state))
     line.append(safe(note or link.detail, "dim"))
-    if link.domain:
+    if link.domain and line.cell_len + len(link.name) + len("  ()") <= console.width:
         line.append(Text.assemble("  ", safe(f"({link.name})"), style="dim"))
-    line.rstrip()
     return line
 
 

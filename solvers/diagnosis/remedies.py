@@ -184,7 +184,9 @@ REMEDIES = {
         _RECORD, "# Let the controller reach the provider: see the chart's proxy and networkPolicy"
     ),
     Reason.CREDENTIALS_REFUSED: _remedy(
-        _RECORD, "# Correct the Secret that this names, or its rights", "kubectl describe {issuer}"
+        _RECORD,
+        "# Correct the credentials that the solver names, or their rights",
+        "kubectl describe {issuer}",
     ),
     Reason.AMBIENT_CREDENTIALS_DENIED: _field(
         _RECORD, "Give the solver credentials of its own, or use a ClusterIssuer"

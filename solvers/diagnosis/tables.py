@@ -12,8 +12,9 @@ from rich.padding import Padding
 from rich.text import Text
 
 from solvers.diagnosis.chain import State
+from solvers.diagnosis.remedies import quoted
 from solvers.diagnosis.status import Board, Row
-from solvers.diagnosis.terminal import age, colour, mark, safe
+from solvers.diagnosis.terminal import age, colour, cut, mark, safe
 from solvers.reasons import Reason
 
 _GAP = "  "
@@ -72,15 +73,15 @@ def screen(console: Console, board: Board, with_namespace: bool) -> RenderableTy
     if rows:
         table = [_cells(row) for row in rows]
         widths = _widths(table, list(table[0])[not with_namespace :])
-        for spare in ("NAME", "TYPE", "POD"):
+        for spare in ("NAME", "TYPE", "POD", "STAGE", "AGE"):
             if sum(width + len(_GAP) for width in widths.values()) > console.width:
                 del widths[spare]
-        lines.append(_cut(Text(_GAP + _joined({t: t for t in widths}, widths), "bold")))
+        lines.append(cut(console, Text(_GAP + _joined({t: t for t in widths}, widths), "bold")))
         for row, following, cells in zip(rows, [*rows[1:], None], table, strict=True):
             line = Text.assemble(mark(console, _state(row)), " ", _joined(cells, widths))
             if row.blocked:
                 line.stylize(colour(State.BROKEN), len(line) - widths["BLOCKER"])
-            lines.append(_cut(line))
+            lines.append(cut(console, line))
             if row.blocked and (following is None or following.message != row.message):
                 lines.append(Padding(safe(row.message, "dim"), (0, 0, 0, 4), expand=False))
         lines += ["", _summary(rows, with_namespace)]
@@ -91,12 +92,6 @@ def screen(console: Console, board: Board, with_namespace: bool) -> RenderableTy
     if board.not_seen:
         lines.append(safe(f"Your rights do not cover {', '.join(board.not_seen)}.", "dim"))
     return Group(*lines)
-
-
-def _cut(line: Text) -> Text:
-    line.rstrip()
-    line.no_wrap, line.overflow = True, "ellipsis"
-    return line
 
 
 def _summary(rows: Sequence[Row], with_namespace: bool) -> Text:
@@ -110,7 +105,7 @@ def _summary(rows: Sequence[Row], with_namespace: bool) -> Text:
     if (first := rows[0]).blocked:
         scope = f"-n {first.namespace} " * with_namespace
         summary.append(". For the fix: ").append(
-            safe(f"acme-solver explain {scope}{first.name}", "bold")
+            safe(f"acme-solver explain {scope}{quoted(first.domain)}", "bold")
         )
     return summary
 

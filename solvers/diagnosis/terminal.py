@@ -40,6 +40,13 @@ def safe(text: str, style: str = "") -> Text:
     return Text(printable(text, _LONGEST_MESSAGE), style)
 
 
+def cut(console: Console, line: Text) -> Text:
+    """The line, ended at the edge of the screen."""
+    line.rstrip()
+    line.truncate(console.width, overflow="crop" if console.options.ascii_only else "ellipsis")
+    return line
+
+
 def print_labelled(console: Console, label: Text, body: Text) -> None:
     """Prose, wrapped under itself."""
     width = min(console.width, _READABLE_WIDTH) if console.is_terminal else console.width

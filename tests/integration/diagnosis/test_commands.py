@@ -1,0 +1,135 @@
+"""`status` and `explain` as a user runs them: rights, exit codes, pipes and kubectl."""
+
+import asyncio
+import json
+import os
+from asyncio.subprocess import PIPE
+
+import pytest
+
+from tests.integration.dns01_tools import QUICK
+from tests.lab.api import write_kubeconfig
+from tests.lab.install import run
+from tests.lab.issuer import http01, rfc2136
+from tests.lab.waiting import eventually
+
+
+@pytest.fixture
+async def tenants_kubeconfig(tenant, tmp_path):
+    """Someone who may read cert-manager's objects in one namespace, and nothing else."""
+    groups = ["cert-manager.io", "acme.cert-manager.io"]
+    rules = [{"apiGroups": groups, "resources": ["*"], "verbs": ["get", "list", "watch"]}]
+    await tenant.create({"kind": "Role", "metadata": {"name": "reader"}, "rules": rules})
+    await tenant.create(
+        {
+            "kind": "RoleBinding",
+            "metadata": {"name": "reader"},
+            "roleRef": {"kind": "Role", "name": "reader"},
+            "subjects": [{"kind": "ServiceAccount", "name": "default"}],
+        }
+    )
+    token = await tenant.token("default")
+    return write_kubeconfig(tmp_path / "tenant", token, namespace=tenant.namespace)
+
+
+@pytest.fixture
+async def stuck(tenant, issuer, embed):
+    running = await embed("--solver-image=localhost/mistyped:1", elect=True)
+    order = await issuer.order(tenant.host("shop"))
+    await running.reason(order, "ImagePullFailed")
+    return order
+
+
+async def test_a_tenant_gets_the_cause_and_is_told_what_was_hidden(
+    stuck, tenant, tenants_kubeconfig, audit
+):
+    result = await run(
+        *("kubectl", "acme-solver", "explain", tenant.host("shop"), "-o", "json"),
+        env=os.environ | {"KUBECONFIG": str(tenants_kubeconfig)},
+        check=False,
+    )
+
+    report = json.loads(result.stdout)
+    assert (result.returncode, report["reason"]) == (1, "ImagePullFailed")
+    assert {f"pods in {tenant.namespace}", "leases in acme-solver"} <= set(report["notSeen"])
+    user = f"system:serviceaccount:{tenant.namespace}:default"
+    assert audit.requests(user=user)
+    assert audit.writes(user=user) == []
+
+
+async def test_in_a_pipe_both_commands_are_plain_and_uncut(stuck, tenant, tmp_path):
+    config = json.loads(write_kubeconfig(tmp_path / "two", "wrong").read_text())
+    admin = json.loads((await run("kubectl", "config", "view", "--raw", "-o", "json")).stdout)
+    config["users"].append(admin["users"][0] | {"name": "admin"})
+    context = {"cluster": "lab", "user": "admin", "namespace": tenant.namespace}
+    config["contexts"].append({"name": "shop", "context": context})
+    (tmp_path / "two").write_text(json.dumps(config))
+    flags = (f"--kubeconfig={tmp_path / 'two'}", "--context=shop")
+    name = stuck.challenge["metadata"]["name"]
+
+    status, explain, refused = await asyncio.gather(
+        run("acme-solver", "status", *flags),
+        run("acme-solver", "explain", name, "--offline", *flags, check=False),
+        run("acme-solver", "status", flags[0], check=False),
+    )
+
+    message = (await stuck.status())["reason"].partition(": ")[2]
+    header, row = (line.split(maxsplit=7) for line in status.stdout.splitlines())
+    assert header == ["NAME", "DOMAIN", "TYPE", "STAGE", "AGE", "POD", "BLOCKER", "MESSAGE"]
+    assert row[:4] == [name, tenant.host("shop"), "HTTP-01", "presenting"]
+    assert row[5:] == ["ImagePullBackOff", "ImagePullFailed", message]
+    assert f"  Cause  {message}\n" in explain.stdout
+    assert "\x1b" not in status.stdout + explain.stdout
+    assert (refused.returncode, "Log in" in refused.stderr) == (2, True)
+
+
+async def test_the_exit_code_is_zero_for_work_under_way_and_two_for_no_such_name(tenant, embed):
+    solver = http01() | {"waitInsteadOfSelfCheck": "1h"}
+    spec = {
+        "type": "HTTP-01",
+        "dnsName": tenant.host("a"),
+        "token": "t",
+        "key": "t.k",
+        "solver": solver,
+    }
+    await embed(elect=True)
+    await tenant.create({"kind": "SolverChallenge", "metadata": {"name": "native"}, "spec": spec})
+    await eventually(tenant.ready_pods)
+
+    waiting, unknown, completed = await asyncio.gather(
+        run("acme-solver", "explain", "native", "-n", tenant.namespace),
+        run("acme-solver", "explain", "natve", "-n", tenant.namespace, check=False),
+        run("kubectl", "__complete", "acme-solver", "explain", "-n", tenant.namespace, "nat"),
+    )
+
+    assert "Nothing is broken; work is under way." in waiting.stdout
+    assert (unknown.returncode, "'natve'" in unknown.stderr) == (2, True)
+    assert completed.stdout.split() == ["native", ":4"]
+
+
+async def test_a_watch_prints_a_line_for_each_change(tenant, new_issuer, embed, tenants_kubeconfig):
+    order = await (await new_issuer(rfc2136(), annotations=QUICK)).order()
+    command = (
+        "acme-solver",
+        "status",
+        "--watch",
+        "-o",
+        "json",
+        f"--kubeconfig={tenants_kubeconfig}",
+    )
+    watcher = await asyncio.create_subprocess_exec(*command, stdout=PIPE, stderr=PIPE)
+
+    async def next_stage():
+        return json.loads(await asyncio.wait_for(watcher.stdout.readline(), 90))["stage"]
+
+    try:
+        assert await next_stage() == "queued"
+        await embed()
+        while (stage := await next_stage()) != "valid":
+            assert stage in ("presenting", "accepting")
+        await order.delete_challenges()
+        assert await next_stage() == "gone"
+    finally:
+        watcher.kill()
+        _, complaints = await watcher.communicate()
+    assert f"pods in {tenant.namespace}" in complaints.decode()
