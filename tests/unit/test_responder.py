@@ -154,6 +154,30 @@ async def test_the_size_limit_is_for_each_request_and_not_for_the_connection():
         writer.close()
 
 
+@pytest.mark.parametrize(
+    ("start", "body"),
+    [("GET %s HTTP/1.1", b"key"), ("GET %s HTTP/1.0", b"key"), ("HEAD %s HTTP/1.1", b"")],
+)
+async def test_an_answer_has_the_same_headers_however_it_is_asked_for(start, body):
+    request = start % f"{CHALLENGE_PATH}tok" + "\r\nHost: a.test\r\nConnection: close\r\n\r\n"
+    async with listening(max_connections=8, idle_seconds=600) as address:
+        reader, writer = await connect(address)
+        writer.write(request.encode())
+        head, _, rest = (await asyncio.wait_for(reader.read(), 30)).partition(b"\r\n\r\n")
+        writer.close()
+    status, *lines = head.decode().split("\r\n")
+    headers = dict(line.split(": ") for line in lines)
+    assert (status, rest) == (f"{start[-8:]} 200 OK", body)
+    assert headers.pop("Date").endswith(" GMT")
+    assert headers.pop("Connection", None) == ("close" if start.endswith("1.1") else None)
+    assert headers == {
+        "Cache-Control": "no-cache, no-store, must-revalidate",
+        "Content-Length": "3",
+        "Content-Type": "text/plain",
+        "Server": "acme-solver",
+    }
+
+
 async def test_a_connection_that_never_finishes_its_request_is_closed():
     async with listening(max_connections=8, idle_seconds=0.2) as address:
         for sent in (b"", REQUEST):
