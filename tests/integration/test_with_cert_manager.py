@@ -1,7 +1,11 @@
 """Beside a real cert-manager whose own `challenges` controller is off."""
 
+import json
+
 from tests.lab.cert_manager import WITHOUT_CHALLENGES
 from tests.lab.issuer import certificate_names
+from tests.lab.layout import spare_address
+from tests.lab.waiting import eventually
 
 
 async def test_a_certificate_becomes_ready_through_us(cert_manager, tenant, install, audit):
@@ -15,3 +19,36 @@ async def test_a_certificate_becomes_ready_through_us(cert_manager, tenant, inst
     await install.assert_nothing_left()
     assert [each.user for each in audit.creates("pods", tenant.namespace)] == [install.user] * 3
     assert not controller.complaints()
+
+
+async def test_an_expired_authorization_is_followed_by_a_new_order(
+    cert_manager, tenant, install, embed, ca_proxy, zones
+):
+    await cert_manager.start(
+        WITHOUT_CHALLENGES, "--certificate-request-minimum-backoff-duration=2s"
+    )
+    await cert_manager.issuer(ca=ca_proxy.url)
+    running = await embed()
+    await zones.point(tenant.host("late"), spare_address())
+    name = await cert_manager.certificate(tenant.host("late"))
+    await eventually(tenant.ready_pods)
+    (first,) = await tenant.list("orders")
+
+    # Pebble's authorizations last an hour of real time. This is how a CA looks after that.
+    status = first["status"]
+    expired = {status["url"]: "invalid", status["authorizations"][0]["url"]: "expired"}
+
+    async def after_expiry(request, forward):
+        reply = await forward()
+        if reply.status == 200:
+            ending = {"status": expired[ca_proxy.url + request.path]}
+            reply.body = json.dumps(json.loads(reply.body) | ending).encode()
+        return reply
+
+    ca_proxy.on("*", after_expiry, times=None, when=lambda r: ca_proxy.url + r.path in expired)
+    await running.until(lambda: tenant.events("AuthorizationExpired"), step=30)
+    await zones.point(tenant.host("late"))
+
+    await running.until(lambda: tenant.events("Valid"))
+    await cert_manager.issued(name)
+    await install.assert_nothing_left()

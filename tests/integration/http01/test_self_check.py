@@ -66,7 +66,7 @@ async def test_waiting_instead_of_checking_counts_from_presented_at_across_a_res
 
 async def test_a_listener_that_wants_the_proxy_protocol_is_recognised(tenant, embed, issuer):
     async def header_first(reader):
-        return (await reader.readline()).startswith(b"PROXY TCP4 ")
+        return (await reader.readline()).startswith(b"PROXY TCP4 ") and NODE_IP
 
     async with load_balancer(header_first) as address:
         # The CA comes through the real load balancer, which adds the header.
@@ -149,7 +149,7 @@ async def test_a_route_that_takes_ten_minutes_keeps_its_objects_and_validates(
     tenant, install, embed, issuer, audit
 ):
     async def programmed(_):
-        return running.clock.skipped >= 600
+        return running.clock.skipped >= 600 and NODE_IP
 
     async with load_balancer(programmed) as address:
         running = await embed()

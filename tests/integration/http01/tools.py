@@ -13,7 +13,7 @@ from solvers.controller.journal import ANNOTATION
 from solvers.http01.objects import SOLVER_LABEL
 from tests.lab import pki
 from tests.lab.api import ApiError, b64, owner_reference
-from tests.lab.layout import IMAGE, NODE_IP, next_number, spare_address
+from tests.lab.layout import IMAGE, next_number, spare_address
 from tests.lab.waiting import eventually
 from tests.lab.zones import Zones
 
@@ -22,10 +22,13 @@ def uid(thing):
     return thing["metadata"]["uid"]
 
 
+def name_for(challenge):
+    namespace, spec = challenge["metadata"]["namespace"], challenge["spec"]
+    return object_name(challenge_key(namespace, spec["type"], spec["dnsName"], spec["token"]))
+
+
 def solver_name(order):
-    spec = order.challenge["spec"]
-    key = challenge_key(order.tenant.namespace, spec["type"], spec["dnsName"], spec["token"])
-    return object_name(key)
+    return name_for(order.challenge)
 
 
 async def stalled(issuer, count=1, address=None, **options):
@@ -85,8 +88,8 @@ async def website(handler, address=None, port=80, tls=False):
 
 
 @asynccontextmanager
-async def load_balancer(admits, port=80):
-    """Passes a connection on to Traefik if `await admits(reader)`. Yields its address."""
+async def load_balancer(backend_for):
+    """Passes a connection on to `await backend_for(reader)`, or drops it. Yields its address."""
 
     async def pipe(reader, writer):
         with suppress(OSError):
@@ -96,13 +99,13 @@ async def load_balancer(admits, port=80):
 
     async def serve(reader, writer):
         with suppress(OSError, asyncio.IncompleteReadError):
-            if await admits(reader):
-                back_reader, back_writer = await asyncio.open_connection(NODE_IP, 80)
+            if backend := await backend_for(reader):
+                back_reader, back_writer = await asyncio.open_connection(backend, 80)
                 await asyncio.gather(pipe(reader, back_writer), pipe(back_reader, writer))
         writer.close()
 
     address = spare_address()
-    server = await asyncio.start_server(serve, address, port)
+    server = await asyncio.start_server(serve, address, 80)
     try:
         yield address
     finally:
