@@ -1,6 +1,7 @@
 """The real node's control groups, v1 or v2. They lie below the caller's where the kernel allows."""
 
 import os
+import shlex
 import subprocess
 import time
 from contextlib import suppress
@@ -22,7 +23,7 @@ def _parents():
     if _unified():
         # A v2 group that holds processes cannot pass controllers on, so go up to one that does.
         own = _ROOT / next(path for names, path in _memberships() if not names).lstrip("/")
-        for group in (own, *own.parents[: -len(_ROOT.parts)]):
+        for group in (each for each in (own, *own.parents) if each.is_relative_to(_ROOT)):
             if {"cpu", "memory", "pids"} <= {
                 *(group / "cgroup.subtree_control").read_text().split()
             }:
@@ -36,6 +37,7 @@ def _parents():
 
 
 def create(folder):
+    """Make the groups, and return a prefix that runs a command as the only process in them."""
     groups = [parent / f"acme-solver-lab-{os.getpid()}" for parent in _parents()]
     (folder / "cgroups").write_text("\n".join(map(str, groups)))
     for group in groups:
@@ -43,12 +45,8 @@ def create(folder):
         for name in ("cpuset.cpus", "cpuset.mems"):
             if not _unified() and (group / name).exists():
                 (group / name).write_text((group.parent / name).read_text())
-    return groups
-
-
-def join(groups):
-    for group in groups:
-        (group / "cgroup.procs").write_text(str(os.getpid()))
+    joins = [f"echo 0 >{shlex.quote(str(group / 'cgroup.procs'))}" for group in groups]
+    return ["sh", "-ec", "; ".join([*joins, 'exec unshare --cgroup "$@"']), "sh"]
 
 
 def mount_inside():
@@ -59,7 +57,7 @@ def mount_inside():
     if unified:
         subprocess.run(["mount", "-t", "cgroup2", "cgroup2", _ROOT], check=True)
         (_ROOT / "init").mkdir()
-        join([_ROOT / "init"])
+        (_ROOT / "init/cgroup.procs").write_text("0")
         for controller in (_ROOT / "cgroup.controllers").read_text().split():
             (_ROOT / "cgroup.subtree_control").write_text(f"+{controller}")
         return

@@ -31,16 +31,14 @@ def up(folder, node, outlive_caller=True):
     (folder / "log").mkdir(parents=True)
     command = ["unshare", *_NAMESPACES, "--fork", "--kill-child", "--mount-proc"]
     kept = {k: v for k, v in os.environ.items() if k.startswith(("PEBBLE_", "PYTHONPYCACHE"))}
-    groups = []
     if node == "real":
         if os.geteuid():
             raise LabError("The real node needs root.")
         try:
             kept["LAB_IMAGE"] = str(images.build())
-            groups = cgroups.create(folder)
+            command += cgroups.create(folder)
         except OSError as error:
             raise LabError(f"The real node cannot be set up: {error}") from error
-        command.append("--cgroup")
     elif os.geteuid():
         command += ["--user", "--map-root-user"]
     if not outlive_caller:
@@ -54,7 +52,6 @@ def up(folder, node, outlive_caller=True):
             stdout=log,
             stderr=log,
             start_new_session=True,
-            preexec_fn=lambda: cgroups.join(groups),
         )
     (folder / "pid").write_text(str(process.pid))
     while not (folder / "ready").exists():
