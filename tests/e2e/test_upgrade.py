@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from tests.lab.install import run
+from tests.lab.install import challenge_leases, run
 from tests.lab.issuer import Issuer, rfc2136
 from tests.lab.layout import spare_address
 from tests.lab.waiting import eventually
@@ -79,6 +79,12 @@ async def test_an_upgrade_and_a_rollback_replace_no_ready_pod_and_fail_no_valida
     await slow.patch({"metadata": {"annotations": no_waits}})
     for order in waiting:
         await order.issued()
-    await release.assert_nothing_left(tenant)
+    await release.assert_nothing_left(tenant, leases=False)
+
+    # A leader that was stopped in mid-call leaves a record's Lease to be cleaned once more.
+    async def only_tombstones():
+        return all("cleanAgainAt" in str(lease) for lease in await challenge_leases(release.api))
+
+    await eventually(only_tombstones)
     assert issued
     assert len(audit.creates("pods", tenant.namespace)) == len(waiting_pods) + len(issued)

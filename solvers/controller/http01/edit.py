@@ -1,6 +1,7 @@
 """Edit-in-place: one path added to the user's own Ingress, and taken out again."""
 
 import asyncio
+from collections import deque
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
@@ -24,6 +25,8 @@ _NEVER = datetime.min.replace(tzinfo=UTC)
 # How long a path that was put back must stay before the CA may be sent to it.
 _PROBATION = 2.0
 _GIVE_BACK_ATTEMPTS = 3
+_FENCE = "acme-solver.io/fence"
+_REMOVALS_REMEMBERED = 1000
 
 
 class _Owner(FieldManager):
@@ -61,6 +64,8 @@ class IngressEditor:
         self._term = term
         # The challenges of one certificate would otherwise all conflict with each other.
         self._turns: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
+        # Cleanup takes several passes. Forgetting one of these costs only a needless fence.
+        self._removed: deque[tuple[str, IngressEdit]] = deque(maxlen=_REMOVALS_REMEMBERED)
 
     async def add(
         self, keeper: Keeper, namespace: str, edit: IngressEdit, path: Manifest
@@ -83,6 +88,8 @@ class IngressEditor:
                 await keeper.save(edit=edit, route=slot)
                 if plan.is_held(slot, now):
                     raise keeps_losing(what, slot, slot.not_before - now)
+                with suppress(ValueError):
+                    self._removed.remove((namespace, edit))
                 rules = routes.with_path(ingress.spec.get("rules") or (), edit.host, path)
                 ingress = await self._write_rules(ingress, rules)
             slot = replace(slot, uid=ingress.metadata.uid)
@@ -98,9 +105,27 @@ class IngressEditor:
         api = self._term.api
         async with self._turns.setdefault((namespace, edit.name), asyncio.Lock()):
             ingress = await api.get(_INGRESS, namespace, edit.name)
-            if ingress and routes.ingress_backend(ingress, edit.host, edit.path) is not None:
+            if ingress is None:
+                return
+            is_first = (namespace, edit) not in self._removed
+            if routes.ingress_backend(ingress, edit.host, edit.path) is not None:
                 rules = routes.without_path(ingress.spec["rules"], edit.host, edit.path)
                 await self._write_rules(ingress, rules)
+            elif is_first:
+                await self._fence(ingress)
+            if is_first:
+                self._removed.append((namespace, edit))
+
+    async def _fence(self, ingress: _Ingress) -> None:
+        """An edit that timed out may yet land, unless the version that it names has passed."""
+        try:
+            for value in ("true", None):
+                changes = {"metadata": {"annotations": {_FENCE: value}}}
+                ingress = await self._term.api.patch(_INGRESS, ingress.metadata, changes)
+        except ApiError as error:
+            # Whatever forbids us to change this Ingress forbade the edit too.
+            if error.status not in (400, 403, 422):
+                raise
 
     async def _write_rules(self, before: _Ingress, rules: list[Manifest]) -> _Ingress:
         changes = {"spec": {"rules": rules or None}}

@@ -6,6 +6,7 @@ import pytest
 
 from tests.integration.pairing.tools import (
     FINALIZER,
+    NO_SUCH_IMAGE,
     Seeder,
     exactly,
     held,
@@ -84,7 +85,7 @@ async def test_a_drain_leaves_alone_what_cert_manager_still_holds(
     tenant, install, embed, issuer, audit
 ):
     order = await issuer.order()
-    await Seeder(tenant, order.challenge).pod("localhost/absent:1")
+    await Seeder(tenant, order.challenge).pod(NO_SUCH_IMAGE)
     await leave_as_cert_manager(tenant, order.challenge)
     draining = await embed("--drain")
     await draining.pass_time(120, step=30)

@@ -158,24 +158,37 @@ async def test_a_missing_ingress_is_named_and_used_once_it_exists(
     await install.assert_nothing_left(keep=["site"])
 
 
-@pytest.mark.parametrize("ingress", ["kept", "deleted"])
-async def test_the_path_goes_after_a_crash_and_the_loss_of_the_challenge(
-    ingress, tenant, install, embed, new_issuer, api_proxy
+async def test_cleanup_does_not_wait_for_an_ingress_that_is_gone(
+    tenant, install, embed, new_issuer
 ):
-    original = users_ingress(rule(tenant.host("www"), path_to("web")))
-    await tenant.create(original)
-    await tenant.leave_pods_alone()
-    edit = api_proxy.hold("patch ingresses", landed=True)
+    await tenant.create(users_ingress(rule(tenant.host("www"), path_to("web"))))
+    await embed()
+    order = await (await new_issuer(IN_PLACE, annotations=held())).order()
+    await presented(order)
+    await tenant.delete("ingresses", "site")
+    await order.delete_challenges()
+    await install.assert_nothing_left()
+
+
+@pytest.mark.parametrize("edit_lands", ["before the crash", "after the cleanup"])
+async def test_no_path_stays_after_a_crash_and_the_loss_of_the_challenge(
+    edit_lands, tenant, install, embed, new_issuer, api_proxy, audit
+):
+    original = await tenant.create(users_ingress(rule(tenant.host("www"), path_to("web"))))
+    late = edit_lands == "after the cleanup"
+    edit = api_proxy.hold("patch ingresses", landed=not late)
     running = await embed(via=api_proxy)
     order = await (await new_issuer(IN_PLACE)).order()
     await edit.reached()
     await running.crash()
     await order.delete_challenges()
-    if ingress == "deleted":
-        await tenant.delete("ingresses", "site")
 
     await embed()
 
     await install.assert_nothing_left(keep=["site"])
-    left = [each["spec"] for each in await tenant.list("ingresses")]
-    assert left == [original["spec"]] * (ingress == "kept")
+    edit.release()
+    if late:
+        await eventually(lambda: audit.writes("ingresses", tenant.namespace, code=409))
+    site = await tenant.get("ingresses", "site")
+    assert site["spec"] == original["spec"]
+    assert "annotations" not in site["metadata"]

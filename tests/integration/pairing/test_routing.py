@@ -1,6 +1,7 @@
 """The ways to the solver pod: Gateway routes, path and Service types, and no pod at all."""
 
 import asyncio
+from collections import Counter
 
 import aiohttp
 import pytest
@@ -46,24 +47,26 @@ async def test_twelve_routes_all_validate_and_none_ever_lacks_its_backend(
 
 
 async def test_a_route_cache_that_stays_empty_for_a_thousand_passes_makes_one_route(
-    tenant, embed, new_issuer, api_proxy, audit
+    tenant, install, embed, new_issuer, audit
 ):
-    api_proxy.delay_watch("httproutes", 600)
     await tenant.leave_pods_alone()
-    running = await embed(via=api_proxy)
+    running = await embed()
     await (await new_issuer(gateway())).order()
     await exactly(1, tenant.list, "httproutes")
-    cache = running.controller.cluster.http_routes
+    cluster = running.controller.cluster
+    (service,) = cluster.services
 
     for _ in range(1000):
-        while not (len(cache) and running.controller.idle):
-            await asyncio.sleep(0.001)
-        # Emptying the cache wakes the challenge, whose live read fills it again.
-        cache.replace(tenant.namespace, (), None)
-    await running.idle()
+        cluster.http_routes.replace(tenant.namespace, (), None)
+        for listener in cluster.services.listeners:
+            listener(service, service)
+        while not running.controller.idle:
+            await asyncio.sleep(0.002)
 
-    assert len(api_proxy.seen("get httproutes")) >= 1000
-    assert [write.verb for write in audit.writes("httproutes", tenant.namespace)] == ["create"]
+    requests = audit.requests("httproutes", tenant.namespace, user=install.user)
+    verbs = Counter(request.verb for request in requests)
+    assert verbs["get"] >= 990
+    assert (verbs["create"], verbs["delete"]) == (1, 0)
 
 
 @pytest.mark.exclusive

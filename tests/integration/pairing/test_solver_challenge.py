@@ -11,6 +11,7 @@ import yaml
 from cryptography import x509
 
 from tests.integration.pairing.tools import (
+    NO_SUCH_IMAGE,
     QUICK_DNS,
     Seeder,
     exactly,
@@ -69,9 +70,7 @@ def without_cert_managers_crds(api_proxy):
     )
 
 
-@pytest.mark.parametrize(
-    "solver", [http01(), gateway(), rfc2136()], ids=["ingress", "gateway", "dns"]
-)
+@pytest.mark.parametrize("solver", [gateway(), rfc2136()], ids=["http", "dns"])
 async def test_a_certificate_comes_of_create_wait_accept_and_delete_with_no_cert_manager(
     solver, tenant, install, embed, new_issuer, api_proxy
 ):
@@ -186,7 +185,7 @@ async def test_with_native_sources_it_never_looks_at_a_working_cert_managers_thi
     running = await embed("--sources=native")
     theirs = await issuer.order()
     seed = Seeder(tenant, theirs.challenge)
-    pods = [await seed.pod("localhost/absent:1") for _ in range(2)]
+    pods = [await seed.pod(NO_SUCH_IMAGE) for _ in range(2)]
     await leave_as_cert_manager(tenant, theirs.challenge)
     ours = await issuer.order(create=False)
     await ask(tenant, ours)

@@ -5,6 +5,7 @@ import asyncio
 from tests.integration.pairing.tools import (
     CERT_MANAGER,
     FINALIZER,
+    NO_SUCH_IMAGE,
     Seeder,
     exactly,
     held,
@@ -39,7 +40,7 @@ async def test_it_names_the_flag_once_and_then_leaves_challenges_and_their_objec
 
     mark = audit.mark()
     await leave_as_cert_manager(tenant, ours.challenge)
-    await Seeder(tenant, ours.challenge).pod("localhost/absent:1")
+    await Seeder(tenant, ours.challenge).pod(NO_SUCH_IMAGE)
     await let_go(tenant, issuer.name)
     theirs = await issuer.order()
     for attempt in range(20):

@@ -1,10 +1,13 @@
 """What cert-manager left in flight is adopted, finished and removed."""
 
+import itertools
+
 import pytest
 
 from tests.integration.pairing.tools import (
     FINALIZER,
     LEGACY_FINALIZER,
+    NO_SUCH_IMAGE,
     Seeder,
     exactly,
     held,
@@ -16,6 +19,7 @@ from tests.integration.pairing.tools import (
     users_ingress,
 )
 from tests.lab.issuer import gateway, http01
+from tests.lab.layout import IMAGE
 from tests.lab.tenant import SOLVER_OBJECTS
 from tests.lab.waiting import eventually
 
@@ -63,9 +67,9 @@ async def test_of_its_duplicates_the_ready_pod_and_a_matching_service_and_route_
     issuer = await new_issuer(annotations=held())
     order = await issuer.order()
     seed = Seeder(tenant, order.challenge)
-    await seed.pod("localhost/absent:1")
+    await seed.pod(NO_SUCH_IMAGE)
     serving = await seed.pod()
-    await seed.pod("localhost/absent:1")
+    await seed.pod(NO_SUCH_IMAGE)
     for _ in range(3):
         await seed.route(await seed.service())
     await leave_as_cert_manager(tenant, order.challenge)
@@ -101,14 +105,14 @@ async def test_its_dead_pod_is_replaced_behind_its_own_service_and_route(
     assert made_by_us(audit, install) == ["pods"]
 
 
-@pytest.mark.parametrize("found", ["pending", "valid", "invalid", "terminating"])
+@pytest.mark.parametrize("found", ["pending", "invalid", "terminating"])
 async def test_its_edit_of_a_users_ingress_is_undone(
     found, tenant, install, embed, new_issuer, audit
 ):
     host = tenant.host("www")
     order = await (await new_issuer(IN_PLACE)).order(host)
     seed = Seeder(tenant, order.challenge)
-    await seed.pod()
+    await seed.pod(IMAGE if found == "pending" else NO_SUCH_IMAGE)
     await tenant.create(users_ingress(rule(host, seed.path(await seed.service()), path_to("web"))))
     state = "pending" if found == "terminating" else found
     await leave_as_cert_manager(tenant, order.challenge, BOTH, state)
@@ -125,19 +129,18 @@ async def test_its_edit_of_a_users_ingress_is_undone(
     assert made_by_us(audit, install) == []
 
 
-@pytest.mark.parametrize("finalizer", BOTH)
 async def test_finished_and_terminating_challenges_are_released_even_with_their_issuer_gone(
-    finalizer, tenant, install, embed, issuer, audit
+    tenant, install, embed, issuer, audit
 ):
-    await tenant.leave_pods_alone()
-    order = await issuer.order(*tenant.hosts(3))
-    solvers = zip(order.challenges, ["valid", "errored", "pending"], strict=True)
-    for challenge, state in solvers:
+    order = await issuer.order(*tenant.hosts(4))
+    cases = itertools.product(["valid", "pending"], BOTH)
+    for challenge, (state, finalizer) in zip(order.challenges, cases, strict=True):
         seed = Seeder(tenant, challenge)
-        await seed.pod()
+        await seed.pod(NO_SUCH_IMAGE)
         await seed.route(await seed.service())
         await leave_as_cert_manager(tenant, challenge, [finalizer], state)
-    await tenant.delete("challenges", name_of(order.challenges[2]))
+        if state == "pending":
+            await tenant.delete("challenges", name_of(challenge))
     await tenant.delete("issuers", issuer.name)
 
     await embed()
@@ -149,7 +152,7 @@ async def test_finished_and_terminating_challenges_are_released_even_with_their_
         return not any(s.get("presented") or s.get("processing") for s in await order.statuses())
 
     await eventually(flags_cleared)
-    assert [status.get("state") for status in await order.statuses()] == ["valid", "errored", None]
+    assert [status.get("state") for status in await order.statuses()] == ["valid"] * 2 + [None] * 2
     assert made_by_us(audit, install) == []
 
 

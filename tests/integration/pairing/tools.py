@@ -9,6 +9,8 @@ from tests.lab.waiting import eventually
 CERT_MANAGER = "cert-manager-challenges"
 FINALIZER = "acme.cert-manager.io/finalizer"
 LEGACY_FINALIZER = "finalizer.acme.cert-manager.io"
+# For a pod that only has to exist.
+NO_SUCH_IMAGE = "localhost/absent:1"
 QUICK_DNS = {"acme-solver.io/dns01-ttl": "1", "acme-solver.io/dns01-settle-time": "0s"}
 _DETOUR = "acme-solver.io/http01-self-check-address"
 
