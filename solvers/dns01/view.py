@@ -74,14 +74,17 @@ class View:
             # Port 53 may be closed to us. The check will say so, if there is one.
             with suppress(Blocked):
                 return await self._authoritative_node(name)
-        if not name.startswith(PREFIX):
-            zone = await self._zone_of(name)
-        elif (zone := await self._zone_shown_at(_PROBE + name)) == "":
+        alias, answered = None, True
+        if need_alias:
+            reply = await self.resolve(name, CNAME)
+            alias, answered = _alias(reply, name), reply.rcode() == dns.rcode.NOERROR
+        if alias:
             zone = await self._zone_of(parent(name))
-        if not need_alias:
-            return Node(zone, None, answered=True)
-        reply = await self.resolve(name, CNAME)
-        return Node(zone, _alias(reply, name), reply.rcode() == dns.rcode.NOERROR)
+        elif name.startswith(PREFIX):
+            zone = await self._zone_shown_at(_PROBE + name) or await self._zone_of(parent(name))
+        else:
+            zone = await self._zone_of(name)
+        return Node(zone, alias, answered)
 
     async def is_wildcard_alias(self, name: str, node: Node) -> bool:
         """A wildcard answers for the names below a missing name too, but never below a real one."""
@@ -142,7 +145,8 @@ class View:
                 zone = await self._zone_of(name)
             referral = None
             for _ in range(_MAX_REFERRALS):
-                reply = await self._ask_zone(zone, name, SOA, referral)
+                # For any other type a server chases CNAMEs, and fails on a loop.
+                reply = await self._ask_zone(zone, name, CNAME, referral)
                 if reply.flags & dns.flags.AA:
                     alias = _alias(reply, name)
                     zone = (not alias and _closest(reply, name, SOA)) or zone

@@ -50,7 +50,7 @@ class Writer:
 
     def back_off(self, failure: Blocked, spread: float | None = None) -> Blocked:
         self._failures += 1
-        wait = max(failure.retry_after or 0, delay_after(self._failures) * (spread or jitter()))
+        wait = max(failure.retry_after or 0, delay_after(self._failures, spread=spread or jitter()))
         self._failure = Blocked(failure.reason, failure.message)
         self._retry_at = self._clock.monotonic() + wait
         return Blocked(failure.reason, failure.message, wait)

@@ -42,15 +42,6 @@ def journal_of(lease):
     return json.loads(lease["metadata"]["annotations"][JOURNAL])
 
 
-async def edit_journals(install, edit):
-    """With no controller running: make it look as if time had passed."""
-    for lease in await install.leases():
-        journal = journal_of(lease)
-        edit(journal)
-        patch = {"metadata": {"annotations": {JOURNAL: json.dumps(journal)}}}
-        await install.api.patch("leases", lease["metadata"]["name"], patch)
-
-
 async def everything_shown(install):
     """All the text that the controller has put anywhere."""
     things = [await install.api.list("leases"), await install.api.list("events")]

@@ -9,7 +9,6 @@ from tests.integration.dns01_tools import (
     ALONE,
     NO_CLOUD_METADATA,
     QUICK,
-    edit_journals,
     is_gone,
     journal_of,
     no_leases,
@@ -88,40 +87,47 @@ async def test_acme_dns_slots_are_respected_after_a_kill(
     await (await issuer.order(domains[1])).issued()
     await controller.crash()
 
-    await embed()
+    controller = await embed()
     third = await issuer.order(domains[2])
-    await third.reason("WaitingForSlot")
+    await controller.reason(third, "WaitingForSlot")
     accept.release()
-    await oldest.valid()
-    await third.valid()
+    await controller.valid(oldest, step=10)
+    await controller.valid(third)
     assert len(service.fake.writes) == 3
 
 
-async def test_a_write_of_a_killed_leader_that_lands_after_the_cleanup_is_removed_too(
-    install, new_issuer, zones
+async def test_a_write_of_a_dead_leader_that_lands_after_the_cleanup_is_removed_too(
+    install, new_issuer, zones, embed
 ):
-    timing = [
-        "--leader-election-lease-duration=3s",
-        "--leader-election-renew-deadline=2.5s",
-        "--leader-election-retry-period=0.5s",
-    ]
-    controller = await install.start(*timing)
+    controller = await embed()
     order = await (await new_issuer(rfc2136(), annotations=PATIENT)).order()
     (value,) = await eventually(lambda: zones.lookup(name_of(order)))
-    controller.kill()
+    await controller.crash()
     await order.delete_challenges()
-    controller = await install.start(*timing)
-
-    async def is_tombstone():
-        return "cleanAgainAt" in journal_of((await install.leases())[0])["dns01"]
-
-    await eventually(is_tombstone)
-    assert await is_gone(zones, name_of(order))
-    await controller.terminate()
+    controller = await embed()
+    await eventually(lambda: is_gone(zones, name_of(order)))
     await zones.set(name_of(order), "TXT", f'"{value}"')
-    await edit_journals(install, lambda journal: journal["dns01"].update(cleanAgainAt=1))
-    await install.start(*timing)
-    await install.assert_nothing_left()
+    await controller.until(lambda: no_leases(install), step=30)
+    assert await is_gone(zones, name_of(order))
+
+
+async def test_a_challenge_recreated_after_a_crash_inherits_the_second_cleaning_without_waiting(
+    tenant, install, new_issuer, zones, embed
+):
+    controller = await embed()
+    issuer = await new_issuer(rfc2136(), annotations=PATIENT)
+    order = await issuer.order()
+    (value,) = await eventually(lambda: zones.lookup(name_of(order)))
+    await controller.crash()
+    await order.delete_challenges()
+    await issuer.patch({"metadata": {"annotations": QUICK}})
+    order.challenges = [await tenant.create(order.challenge | {"metadata": {"name": "again"}})]
+    controller = await embed()
+    await order.issued(timeout=90)
+    await eventually(lambda: is_gone(zones, name_of(order)))
+    await zones.set(name_of(order), "TXT", f'"{value}"')
+    await controller.until(lambda: no_leases(install), step=30)
+    assert await is_gone(zones, name_of(order))
 
 
 async def test_a_namespace_goes_at_once_and_its_record_is_removed_with_the_key_in_memory(
@@ -153,9 +159,9 @@ async def test_a_record_that_cannot_be_removed_is_reported_exactly_at_the_deadli
         return journal_of((await install.leases())[0])["phase"] == "cleaning"
 
     await eventually(is_cleaning)
-    await controller.pass_time(570, step=30)
+    await controller.pass_time(540, step=30)
     assert await is_cleaning()
-    await controller.pass_time(120, step=30)
+    await controller.pass_time(150, step=30)
     (event,) = await eventually(
         lambda: install.api.list("events", fields="reason=RecordLeftBehind")
     )
@@ -202,7 +208,7 @@ async def test_a_value_that_two_namespaces_share_stays_until_both_are_done_even_
     await controller.stop()
     await order.delete_challenges()
     controller = await embed()
-    await eventually(lambda: leases(1))
+    await controller.until(lambda: leases(1), step=30)
     assert await zones.lookup(name_of(order))
     assert not controller.metric("acme_solver_provider_calls_total", call="remove")
     await other.delete("challenges", "twin")

@@ -102,11 +102,16 @@ async def test_an_explicit_cname_is_followed_even_beside_a_wildcard(
     await publication.withdraw(account)
 
 
-async def test_a_cname_loop_is_an_error_and_writes_nothing(rig):
+@MODES
+@pytest.mark.parametrize("zone", ["example.test", "other.test"])
+async def test_a_cname_loop_is_an_error_and_writes_nothing(rig, zone, recursive_only):
     account, script = await rig.scripted()
-    publication = rig.open(f"{label()}.example.test", follow_cnames=True)
-    rig.bind.add(publication.name, "CNAME", "loop.other.test.")
-    rig.bind.add("loop.other.test", "CNAME", publication.name + ".")
+    publication = rig.open(
+        f"{label()}.example.test", follow_cnames=True, recursive_only=recursive_only
+    )
+    loop = f"{label()}.{zone}."
+    rig.bind.add(publication.name, "CNAME", loop)
+    rig.bind.add(loop, "CNAME", publication.name + ".", zone=zone)
     assert (await blocked(publication.publish(account, discard))).reason is Reason.CNAME_LOOP
     assert script.calls == []
 

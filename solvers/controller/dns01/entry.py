@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from solvers.dns01.placement import Entry
+from solvers.dns01 import Entry, Settings
 
 
 class Choice(msgspec.Struct, rename="camel", frozen=True, omit_defaults=True):
@@ -23,15 +23,32 @@ class Choice(msgspec.Struct, rename="camel", frozen=True, omit_defaults=True):
 
 
 class Dns01Entry(msgspec.Struct, rename="camel", frozen=True, omit_defaults=True):
-    """Times are seconds since the epoch."""
-
     choice: Choice
     record: Entry
     nameservers: tuple[str, ...] = ()
     recursive_only: bool = False
     follow_cnames: bool = False
     unchecked: bool = False
-    cached_until: float | None = None
-    """Until when the CA's resolver may hold the name, if that is longer than the record's TTL."""
-    clean_again_at: float | None = None
-    """When a write that was given up on can no longer land."""
+    in_doubt: bool = False
+    """A write was given up on and may still land, so the cleanup must run twice."""
+    cached_for: float | None = None
+    """Seconds that the CA's resolver may hold the name, if the record's own TTL is too short."""
+
+    @classmethod
+    def of(cls, choice: Choice, record: Entry, settings: Settings, in_doubt: bool) -> "Dns01Entry":
+        return cls(
+            choice,
+            record,
+            settings.nameservers,
+            settings.recursive_only,
+            settings.follow_cnames,
+            unchecked=not settings.check,
+            in_doubt=in_doubt,
+        )
+
+    @property
+    def settings(self) -> Settings:
+        """Those that cleanup needs."""
+        return Settings(
+            self.nameservers, self.recursive_only, self.follow_cnames, check=not self.unchecked
+        )
