@@ -42,6 +42,7 @@ class Cluster:
     def __init__(self, world):
         self.image_is_missing = False
         self.tends_pods = True
+        self.ever_routed = set()
         self._world, self._api, self._random = world, world.api, world.random
         self._ingress_lag = self._random.choice((0, 0, 0.2, 2))
         self._collector_lag = self._random.choice((0.01, 1, 30))
@@ -116,6 +117,7 @@ class Cluster:
             before, now = self._routed_since.pop(uid(old or new), {}), self._world.loop.now
             if new:
                 routes = [(new["metadata"]["namespace"], *entry) for entry in paths(new)]
+                self.ever_routed.update(path for _, _, path, _ in routes)
                 self._routed_since[uid(new)] = {route: before.get(route, now) for route in routes}
 
     def _is_orphan(self, obj):

@@ -2,13 +2,12 @@
 
 from dataclasses import replace
 
-from solvers.controller.dns01.solver import LATE_WRITE_SECONDS
-from tests.simulation.cluster import CHALLENGES, SOLVER_OBJECTS, is_serving, owner, uid
+from tests.simulation.cluster import CHALLENGES, PATH, SOLVER_OBJECTS, is_serving, owner, paths, uid
 from tests.simulation.issuers import SHARED_INGRESS, TENANTS, site_path
 
 _WATCHED = (*CHALLENGES, "leases", "pods", "services", "ingresses")
 # The longest that a call stays on its way. The controller cannot wait for ever to clean again.
-_LATEST = LATE_WRITE_SECONDS - 60
+_LATEST = 120
 
 
 class Faults:
@@ -54,7 +53,7 @@ class Faults:
         if self._down_until and self.is_down("api" if call.service == "election" else call.service):
             call.failure = "refused"
         if self.traps:
-            self.traps = [trap for trap in self.traps if not trap(call)]
+            self.traps[:] = [trap for trap in self.traps if not trap(call)]
         if self._planned and call.service != "election" and "events" not in call.what:
             # Most reads change nothing, so fewer faults are spent on them.
             self._calls_to_go -= 1 if call.writes else 0.2
@@ -124,6 +123,20 @@ def pause_while_sending(world, call):
     call.replica.pause(seconds)
 
 
+def upset_next_outside_write(world):
+    """Accepts and provider writes are few among the calls, and nothing can fence them."""
+
+    def trap(call):
+        if struck := call.service in ("ca", "provider") and call.writes:
+            fault = world.random.choice((*ON_A_CALL, delay_request, delay_request))
+            world.note("FAULT", fault.__name__, call.what)
+            fault(world, call)
+        return struck
+
+    world.faults.traps.append(trap)
+    world.faults.later(30, world.faults.traps.clear)
+
+
 def pause(world):
     if replica := world.some_replica():
         replica.pause(world.faults.delays(replica, world.random.choice((5, 45, 75, _LATEST))))
@@ -138,6 +151,16 @@ def shut_down(world):
     if replica := world.some_replica():
         replica.controller.stop()
         world.faults.later(world.random.choice((2, 20)), world.restart, replica)
+
+
+def roll_out(world):
+    """The leader is stopped once its replacement has started."""
+    if not world.settings.leader_elect:
+        shut_down(world)
+    elif (leader := world.guarantees.leader) and leader.alive and not leader.replaced:
+        leader.replaced = True
+        world.start()
+        world.faults.later(0.5, leader.controller.stop)
 
 
 def jump_clock(world):
@@ -273,6 +296,18 @@ def edit_shared_ingress(world):
     world.api.change("ingresses", ingress, {"spec": {"rules": rules}})
 
 
+def revert_shared_ingress(world):
+    """As a GitOps tool does: back to the user's own rule, with none of our paths."""
+    ingress = world.api.get("ingresses", world.random.choice(TENANTS), SHARED_INGRESS)
+    for _, path, _ in paths(ingress):
+        if path.startswith(PATH):
+            world.guarantees.note_damage(world.ca.authorizations[path.removeprefix(PATH)])
+    rule = ingress["spec"]["rules"][0]
+    entries = [entry for entry in rule["http"]["paths"] if not entry["path"].startswith(PATH)]
+    rules = [rule | {"http": {"paths": entries}}]
+    world.api.change("ingresses", ingress, {"spec": {"rules": rules}})
+
+
 def wipe_record(world):
     if request := _some_request(world):
         to = request.authorization
@@ -327,12 +362,13 @@ ON_A_CALL = (
 )
 GENERAL = (
     *ON_A_CALL,
+    *(upset_next_outside_write, upset_next_outside_write, roll_out),
     *(pause, crash, shut_down, jump_clock, take_down_a_service, limit_ca_rate),
     *(hold_watches, hold_all_watches, drop_watch_events, restart_api_server),
     *(delete_challenge, recreate_challenge, recreate_challenge, share_token, order_another),
 )
 OF_HTTP01 = (
     *(evict_pod, lose_node, delete_solver_object, strip_labels),
-    *(take_the_name, duplicate, duplicate, edit_shared_ingress),
+    *(take_the_name, duplicate, duplicate, edit_shared_ingress, revert_shared_ingress),
 )
-OF_DNS01 = (wipe_record, lose_credentials, order_another)
+OF_DNS01 = (wipe_record, lose_credentials, order_another, upset_next_outside_write, roll_out)

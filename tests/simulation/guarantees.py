@@ -19,6 +19,7 @@ from tests.simulation.cluster import (
     PATH,
     SOLVER_OBJECTS,
     condition,
+    is_leaving,
     is_serving,
     owner,
     paths,
@@ -129,6 +130,8 @@ class Guarantees:
                 self._fail(NOTHING_TOUCHED, f"a foreign TXT value meets a provider's {action}")
             if action == "add" and record.value not in journalled:
                 self._fail(NOTHING_LEFT, f"{record.value} is written before it is journalled")
+            if action == "remove" and self._is_relied_on(record.value):
+                self._fail(NOTHING_TOUCHED, f"{record.value} is removed from under a Challenge")
 
     def on_provider_write(self, action, record, sent_at):
         if self._world.loop.now - sent_at > _LATE:
@@ -165,6 +168,18 @@ class Guarantees:
         if all(authorization.answer in values for _, values in seen):
             return min(at for at, _ in seen)
         return None
+
+    def _is_relied_on(self, value):
+        return any(
+            (request.authorization.answer, request.authorization.status) == (value, "pending")
+            and self._journal_for(request).get("phase") == "accepting"
+            for request in self._world.issuers.live()
+        )
+
+    def _was_presented(self, to):
+        if to.type == "HTTP-01":
+            return PATH + to.token in self._world.cluster.ever_routed
+        return to.answer in self._world.zone.ever_added
 
     def _journal_for(self, request):
         journal = self._journals.get(request.solver_name, {})
@@ -231,6 +246,8 @@ class Guarantees:
                 self._fail(NOTHING_TOUCHED, f"the work of the live {before['uid']} is torn down")
 
     def _on_status(self, old, new):
+        if not new and is_leaving(old):
+            return
         if not new or old["spec"] != new["spec"]:
             self._fail(NOTHING_TOUCHED, "a Challenge was deleted or rewritten")
             return
@@ -241,6 +258,9 @@ class Guarantees:
         state = status.get("state", "pending")
         if state not in (was, authorization.status) or was not in (state, "pending"):
             self._fail(TRUE_STATUS, f"{was} became {state}; the CA says {authorization.status}")
+        presented = status.get("presented") or condition(new, "Presented").get("status") == "True"
+        if presented and not self._was_presented(authorization):
+            self._fail(TRUE_STATUS, f"{uid(new)} is called presented, and never was")
         if condition(new, "Ready").get("status") == "True":
             grounds = self.grounds_of_write
             if grounds is None or grounds.checked_at is None:

@@ -8,6 +8,7 @@ from tests.simulation.cluster import CHALLENGES, condition, is_leaving, uid
 
 TENANTS = ("red", "blue")
 SHARED_INGRESS = "site"
+FINALIZER = "acme.cert-manager.io/finalizer"
 HTTP_SOLVERS = {
     "ingress": {"http01": {"ingress": {"ingressClassName": "model"}}},
     "edit": {"http01": {"ingress": {"name": SHARED_INGRESS}}},
@@ -75,7 +76,10 @@ class Issuers:
                 metadata = {"namespace": place[0], "name": place[1]}
                 self._api.create("secrets", {"metadata": metadata, "data": _SECRET})
 
-    def create(self, request):
+    def create(self, request, finalizers=()):
+        if self._api.get(request.plural, request.namespace, request.name):
+            self._world.faults.later(20, self.create, request)
+            return request
         to = request.authorization
         spec = {"type": to.type, "dnsName": to.host, "token": to.token, "key": to.answer}
         spec["solver"] = request.solver
@@ -84,6 +88,7 @@ class Issuers:
             spec["authorizationURL"] = f"{URL}/authorization/{to.token}"
             spec["issuerRef"] = {"kind": "ClusterIssuer", "name": "ca"}
         metadata = {"namespace": request.namespace, "name": request.name}
+        metadata["finalizers"] = list(finalizers)
         request.created = self._api.create(request.plural, {"metadata": metadata, "spec": spec})
         self.requests[uid(request.created)] = request
         self._world.note("issuer creates", uid(request.created), request.solver_name, spec)

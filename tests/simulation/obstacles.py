@@ -7,18 +7,26 @@ from tests.simulation.cluster import owner
 
 
 @contextmanager
-def pod_killer(world):
-    def kill(pod):
-        world.guarantees.note_damage(world.issuers.requests[owner(pod)].authorization)
-        world.api.delete("pods", pod)
+def _deleting_all(world, doomed, reason):
+    def delete(obj):
+        world.guarantees.note_damage(world.issuers.requests[owner(obj)].authorization)
+        world.api.delete(doomed, obj)
 
     def on_change(plural, old, new):
-        if plural == "pods" and not old and owner(new):
-            world.loop.after(0.04, kill, new)
+        if plural == doomed and not old and owner(new):
+            world.loop.after(0.04, delete, new)
 
     world.api.observers.append(on_change)
-    yield "PodKeepsDying"
+    yield reason
     world.api.observers.remove(on_change)
+
+
+def pod_killer(world):
+    return _deleting_all(world, "pods", "PodKeepsDying")
+
+
+def service_pruner(world):
+    return _deleting_all(world, "services", "ChangeReverted")
 
 
 @contextmanager
@@ -48,4 +56,15 @@ def revoked_key(world):
     world.zone.refuses_credentials = False
 
 
-OBSTACLES = {"HTTP-01": (pod_killer, full_quota, missing_image), "DNS-01": (revoked_key,)}
+@contextmanager
+def wrong_zone(world):
+    """The provider takes each record, into a zone that the public does not see."""
+    world.zone.takes_records = False
+    yield "RecordNotVisible"
+    world.zone.takes_records = True
+
+
+OBSTACLES = {
+    "HTTP-01": (pod_killer, service_pruner, full_quota, missing_image),
+    "DNS-01": (revoked_key, wrong_zone),
+}

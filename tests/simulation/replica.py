@@ -24,6 +24,7 @@ _API_FAILURES = {
     "silent": partial(ApiError, 0, "the API server did not answer in time"),
 }
 _ELECTION_POLL = 6.0
+_LATEST_TIMER = 10.0
 
 
 @dataclass(slots=True, eq=False)
@@ -143,6 +144,11 @@ class _Clock(Clock):
 
     def monotonic(self):
         return self._world.loop.now
+
+    def call_later(self, delay, callback):
+        """Timers may be late, as on a busy machine. That also saves most of the polling passes."""
+        lateness = min(delay * self._world.sloth, _LATEST_TIMER)
+        return self._world.loop.call_later(delay + lateness, callback)
 
     def sleep(self, seconds):
         return asyncio.sleep(seconds)

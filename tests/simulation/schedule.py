@@ -15,23 +15,26 @@ _WRITES_A_CHALLENGE = 18
 _WAITS_FOR_ANOTHER = ("Queued", "WaitingForTurn", "WaitingForSlot")
 
 
-async def schedule(world):
+async def schedule(world, types=None, kinds=None, replicas=None):
+    """What is not given is drawn from the seed."""
     random = world.random
-    world.types = random.choice((["HTTP-01"], ["DNS-01"]) * 4 + (["HTTP-01", "DNS-01"],))
+    world.types = types or random.choice((["HTTP-01"], ["DNS-01"]) * 4 + (["HTTP-01", "DNS-01"],))
     world.provider = random.choice(list(PROVIDERS))
     limits = {"max_http01": 1, "max_dns01": 1, "max_parked": 1} if random.random() < 0.1 else {}
-    world.configure(leader_elect=random.random() < 0.3, **limits)
+    replicas = replicas or 1 + (random.random() < 0.3)
+    world.configure(leader_elect=replicas > 1, **limits)
     world.note("world", world.types, world.provider, world.zone.lags, limits)
-    for _ in range(1 + world.settings.leader_elect):
+    for _ in range(replicas):
         world.start()
     for _ in range(random.choice((1, 1, 1, 1, 2, 2, 3))):
         world.faults.later(random.choice((0.3, 0.3, 1, 6)), world.order)
 
-    kinds = [*faults.GENERAL]
-    kinds += faults.OF_HTTP01 if "HTTP-01" in world.types else ()
-    kinds += faults.OF_DNS01 if "DNS-01" in world.types else ()
-    # A few kinds at a time meet each other far more often than all kinds at once would.
-    kinds = random.sample(kinds, random.choice((2, 4, 8)))
+    if kinds is None:
+        kinds = [*faults.GENERAL]
+        kinds += faults.OF_HTTP01 if "HTTP-01" in world.types else ()
+        kinds += faults.OF_DNS01 if "DNS-01" in world.types else ()
+        # A few kinds at a time meet each other far more often than all kinds at once would.
+        kinds = random.sample(kinds, random.choice((2, 4, 8)))
     await asyncio.sleep(0.25)
     world.faults.plan(random.choices(kinds, k=random.randint(2, 8)))
 

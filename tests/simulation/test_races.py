@@ -5,7 +5,10 @@ from dataclasses import replace
 
 import pytest
 
+from tests.simulation import faults
+from tests.simulation.cluster import PATH, paths
 from tests.simulation.issuers import HTTP_SOLVERS, Request, dns_solver
+from tests.simulation.obstacles import wrong_zone
 from tests.simulation.stand_ins import stand_ins
 from tests.simulation.world import World
 
@@ -51,6 +54,28 @@ async def intercept(world, what, **fate):
 
     world.faults.traps.append(trap)
     return await sent
+
+
+async def until(condition):
+    while not condition():
+        await asyncio.sleep(0.05)
+
+
+async def elect(world):
+    """In place of the one replica that a race begins with, one that holds the leader Lease."""
+    world.alive()[0].crash()
+    world.configure(leader_elect=True)
+    leader = world.start()
+    await until(lambda: world.guarantees.leader is leader)
+    return leader
+
+
+async def hand_over(world, end):
+    successor = world.start()
+    end()
+    await until(lambda: world.guarantees.leader is successor)
+    await asyncio.sleep(0.5)
+    return successor
 
 
 def recreate(world, request, **changes):
@@ -104,3 +129,102 @@ async def test_a_successor_is_not_accepted_while_the_removal_of_its_value_still_
     first = order(world)
     await asyncio.sleep(6)
     recreate(world, first)
+
+
+@race
+async def test_a_successor_does_not_make_the_cleanup_give_up_on_a_throttling_provider(world):
+    first = order(world)
+    await intercept(world, "accept")
+    world.issuers.create(replace(first, name="twin"))
+    world.faults.take_down("provider", 90)
+
+
+@race
+async def test_the_cas_visit_is_remembered_over_a_successor_and_a_handover(world):
+    leader = await elect(world)
+    first = order(world)
+    await intercept(world, "accept")
+    world.issuers.create(replace(first, name="twin"))
+    await until(lambda: first.authorization.status == "valid")
+    await asyncio.sleep(5)
+    await hand_over(world, leader.controller.stop)
+    order(world, name="other")
+
+
+@race
+async def test_a_write_that_timed_out_is_still_awaited_after_a_clean_handover(world):
+    leader = await elect(world)
+    request = order(world)
+    await intercept(world, "add", way_there=120)
+    await asyncio.sleep(31)
+    await hand_over(world, leader.controller.stop)
+    world.issuers.delete(request)
+
+
+@race
+async def test_a_dead_leaders_write_is_still_awaited_after_a_second_clean_handover(world):
+    first = await elect(world)
+    request = order(world)
+    await intercept(world, "add", way_there=120)
+    second = await hand_over(world, first.crash)
+    await hand_over(world, second.controller.stop)
+    world.issuers.delete(request)
+
+
+@race
+async def test_a_challenge_sends_the_accept_itself_if_that_of_its_twin_failed(world):
+    first = order(world, "ingress")
+    await intercept(world, "accept", way_there=25, failure="refused")
+    world.issuers.create(replace(first, namespace="blue"))
+    await asyncio.sleep(20)
+    world.issuers.delete(first)
+
+
+@race
+async def test_a_path_that_is_put_back_late_is_removed(world):
+    request = order(world, "edit", native=True, kept=True)
+    await asyncio.sleep(20)
+    while any(
+        path.startswith(PATH) for _, path, _ in paths(world.api.get("ingresses", "red", "site"))
+    ):
+        faults.revert_shared_ingress(world)
+    await intercept(world, "PATCH ingresses", way_there=50)
+    world.issuers.delete(request)
+
+
+@race
+async def test_a_new_leader_knows_of_the_cas_visit_though_its_lease_watch_lags(world):
+    leader = await elect(world)
+    standby = world.start()
+    await asyncio.sleep(1)
+    standby.watches_held_until["leases"] = world.loop.now + 100
+    first = order(world)
+    await until(lambda: not world.issuers.object_of(first))
+    await asyncio.sleep(2)
+    leader.controller.stop()
+    order(world, name="other")
+
+
+@race
+async def test_a_shutdown_between_two_passes_is_not_clean_while_a_write_is_under_way(world):
+    leader = await elect(world)
+    request = order(world)
+    await intercept(world, "add", way_there=120)
+    await until(lambda: leader.controller.idle)
+    await hand_over(world, leader.controller.stop)
+    world.issuers.delete(request)
+
+
+@race
+async def test_writing_a_lost_record_again_does_not_hide_the_fault_from_the_status(world):
+    world.provider, world.zone.lags = "syncing", (0, 0, 4)
+    with wrong_zone(world) as reason:
+        request = order(world)
+
+        def shown():
+            return world.issuers.object_of(request).get("status", {}).get("reason", "")
+
+        await until(lambda: shown().startswith(reason))
+        for _ in range(200):
+            await asyncio.sleep(1)
+            assert shown().startswith(reason)

@@ -7,7 +7,6 @@ import sys
 from pathlib import Path
 
 import pytest
-from msgspec.json import decode, encode
 
 from solvers.controller.dns01.solver import Dns01Solver
 from solvers.controller.leader import Election
@@ -15,7 +14,7 @@ from solvers.controller.reconciler import Reconciler
 from solvers.dns01.publication import Publication
 from solvers.http01.objects import Blueprint
 from solvers.kube.api import Api
-from tests.simulation import guarantees
+from tests.simulation import faults, guarantees
 from tests.simulation.__main__ import run_batch
 from tests.simulation.schedule import schedule
 from tests.simulation.stand_ins import stand_ins
@@ -31,7 +30,7 @@ def test_fifty_random_schedules_keep_the_guarantees_and_end_in_silence(first):
 
 def test_a_seed_gives_the_same_steps_in_any_process_and_after_any_other_seed():
     def trace(first, hash_seed):
-        options = ["--trace", f"--first-seed={first}", f"--schedules={20 - first}"]
+        options = ["--trace", f"--first-seed={first}", f"--schedules={12 - first}"]
         return subprocess.run(
             [sys.executable, "-m", "tests.simulation", *options],
             env=os.environ | {"PYTHONHASHSEED": hash_seed},
@@ -40,7 +39,7 @@ def test_a_seed_gives_the_same_steps_in_any_process_and_after_any_other_seed():
             check=True,
         ).stdout.splitlines()[:-1]
 
-    longer, shorter = trace(0, "1"), trace(5, "2")
+    longer, shorter = trace(0, "1"), trace(2, "2")
     assert len(shorter) > 500
     assert longer[-len(shorter) :] == shorter
 
@@ -61,7 +60,7 @@ def delete_by_name_alone(monkeypatch):
 
     def unconditional(self, method, path, body, **options):
         if method == "DELETE" and "/leases/" not in path:
-            body = decode(encode(body)) | {"preconditions": {}}
+            body = body | {"preconditions": {}}
         return write(self, method, path, body, **options)
 
     monkeypatch.setattr(Api, "_write", unconditional)
@@ -99,24 +98,47 @@ def never_doubt_leadership(monkeypatch):
     monkeypatch.setattr(Election, "require", lambda self: None)
 
 
+HTTP, DNS = ["HTTP-01"], ["DNS-01"]
+# What must be reported, and the schedules to draw from: narrowed only to find one sooner.
 REMOVALS = {
-    use_generated_names: (guarantees.ONE_POD, "two pods of our making"),
-    delete_by_name_alone: (guarantees.NOTHING_TOUCHED, "was changed or deleted"),
-    journal_after_the_write: (guarantees.NOTHING_LEFT, "before it is journalled"),
-    trust_the_cache_before_cleanup: (guarantees.NOTHING_TOUCHED, "is torn down"),
-    accept_without_a_check: (guarantees.NO_WASTED_VALIDATION, "with no check"),
-    never_doubt_leadership: (guarantees.ONE_LEADER, "while it does not lead"),
+    use_generated_names: (
+        f"{guarantees.ONE_POD}': two pods of our making",
+        (HTTP, [faults.delay_request], 1),
+    ),
+    delete_by_name_alone: (
+        f"{guarantees.NOTHING_TOUCHED}': foreign .* was changed or deleted",
+        (HTTP, [faults.take_the_name, faults.hold_watches], 1),
+    ),
+    journal_after_the_write: (
+        f"{guarantees.NOTHING_LEFT}': .* before it is journalled",
+        (DNS, [faults.crash_after_call], 1),
+    ),
+    trust_the_cache_before_cleanup: (
+        f"{guarantees.NOTHING_TOUCHED}': the work of the live .* is torn down",
+        (HTTP, [faults.hold_all_watches, faults.order_another, faults.shut_down], 2),
+    ),
+    accept_without_a_check: (
+        f"{guarantees.NO_WASTED_VALIDATION}': .* with no check",
+        (DNS, [faults.wipe_record], 1),
+    ),
+    never_doubt_leadership: (
+        f"{guarantees.ONE_LEADER}': .* while it does not lead",
+        (HTTP, [faults.pause_while_sending], 2),
+    ),
 }
 
 
 @pytest.mark.parametrize("remove", REMOVALS, ids=lambda remove: remove.__name__)
 def test_the_checker_catches_a_controller_that_lacks_a_safeguard(remove, monkeypatch):
-    guarantee, detail = REMOVALS[remove]
+    report, narrowing = REMOVALS[remove]
+
+    def narrowed(world):
+        return schedule(world, *narrowing)
+
     with stand_ins():
-        with monkeypatch.context() as removed, pytest.raises(Violation, match=detail) as caught:
+        with monkeypatch.context() as removed, pytest.raises(Violation, match=report) as caught:
             remove(removed)
-            for seed in range(500):
-                World(seed).run(schedule)
-        assert caught.value.guarantee == guarantee
+            for seed in range(400):
+                World(seed).run(narrowed)
         print(caught.value)
-        World(seed).run(schedule)
+        World(seed).run(narrowed)

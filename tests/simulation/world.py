@@ -11,7 +11,7 @@ from tests.simulation.ca import Ca
 from tests.simulation.cluster import PATH, SOLVER_OBJECTS, Cluster, condition, owner, paths, uid
 from tests.simulation.faults import Faults
 from tests.simulation.guarantees import LEASE_NAMESPACE, Guarantees
-from tests.simulation.issuers import HTTP_SOLVERS, TENANTS, Issuers, Request, dns_solver
+from tests.simulation.issuers import FINALIZER, HTTP_SOLVERS, TENANTS, Issuers, Request, dns_solver
 from tests.simulation.loop import EPOCH, Stalled, VirtualLoop
 from tests.simulation.replica import Replica
 from tests.simulation.zone import APEX, FOREIGN, RESOLVER, Zone
@@ -19,8 +19,8 @@ from tests.simulation.zone import APEX, FOREIGN, RESOLVER, Zone
 _STEPS = 300_000
 # Two clean-up deadlines, and the largest error of a clock that wrote a time into a journal.
 _TIME_TO_CONVERGE = 2400
-_LONGEST_BACK_OFF = 65
-_SILENCE = 310
+_LONGEST_BACK_OFF = 90
+_SILENCE = 320
 
 
 class Violation(Exception):
@@ -41,6 +41,7 @@ class World:
         self.replicas = []
         self.latency = self.random.choice((0.002, 0.02, 0.1))
         self.watch_lag = self.random.choice((0.002, 0.02, 0.5))
+        self.sloth = self.random.choice((0, 1, 4, 4, 4, 9, 9, 9))
         self.types, self.provider = ("HTTP-01",), "settling"
         self.credentials_were_lost = False
         self.configure()
@@ -123,7 +124,11 @@ class World:
                 self.zone.add(to.record, FOREIGN)
         # One that stayed in a slot would rightly keep all later ones waiting.
         kept = self.random.random() < 0.3 and not (native and slots)
-        return self.issuers.create(Request(to, solver, choice(TENANTS), to.token, native, kept))
+        request = Request(to, solver, choice(TENANTS), to.token, native, kept)
+        inherited = self.random.random() < 0.1 and not (native or slots)
+        if inherited and type_ == "DNS-01":
+            self.zone.add(to.record, to.answer)
+        return self.issuers.create(request, [FINALIZER] * inherited)
 
     def add_foreign(self, plural, obj):
         made = self.api.create(plural, obj)
@@ -158,6 +163,9 @@ class World:
             ready = condition(obj, "Ready").get("status") == "True"
             if not (request.kept and ready and self.ca.would_find(request.authorization)):
                 yield "converges", f"{uid(obj)} stays at {obj.get('status')}"
+        for obj in self.api.all("challenges"):
+            if obj["metadata"].get("finalizers"):
+                yield guarantees.NEVER_BLOCKS, f"{uid(obj)} keeps cert-manager's finalizer"
         wanted = {uid(request.created) for request in live}
         for lease in self.api.all("leases"):
             name = lease["metadata"]["name"]

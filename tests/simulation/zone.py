@@ -28,6 +28,8 @@ _SETTLE = 4.0
 class Zone:
     def __init__(self, world):
         self.refuses_credentials = False
+        self.takes_records = True
+        self.ever_added = set()
         self.lags = (0, world.random.choice((0, 0, 0, 0.3, 3)), world.random.choice((0, _SETTLE)))
         self.history = defaultdict(list)
         """For each name, its values (oldest first) from each time on."""
@@ -42,6 +44,7 @@ class Zone:
         return set.intersection(*(set(self.values(name, lag)) for lag in self.lags))
 
     def add(self, name, value, slots=None):
+        self.ever_added.add(value)
         values = self.values(name)
         if slots or value not in values:
             self._set(name, (*values, value)[-slots if slots else 0 :])
@@ -128,10 +131,12 @@ class Settling(Provider[_Config]):
 
     def _apply(self, world, sent_at, action, records):
         for record in records:
-            if action == "add":
+            if action == "remove":
+                world.zone.remove(record.name, record.value)
+            elif world.zone.takes_records:
                 world.zone.add(record.name, record.value, self.capabilities.values_per_name)
             else:
-                world.zone.remove(record.name, record.value)
+                world.zone.ever_added.add(record.value)
             world.guarantees.on_provider_write(action, record, sent_at)
         return str(world.loop.now)
 
