@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 @output_option
 @option("--service-account", metavar="NAME", default="acme-solver", help="The controller's.")
 @click.option("-n", "short_namespaces", metavar="NAME", multiple=True, help="As --namespace.")
+@click.option("-A", "--all-namespaces", is_flag=True, help="The default, unless -n is given.")
 @controller_options
 # The chart's Job passes every flag of the controller's, and these have no bearing on a check.
 @click.option("--metrics-port", "--metrics-host", "--log-level", "--log-format", hidden=True)

@@ -14,7 +14,10 @@
   resources: [issuers]
   verbs: [get, list, watch]
 {{- if .Values.check.enabled }}
-# The check finds out which namespaces use a ClusterIssuer.
+# The check finds out which namespaces use a ClusterIssuer, and whether a route's parent exists.
+- apiGroups: [gateway.networking.k8s.io]
+  resources: [gateways]
+  verbs: [get]
 - apiGroups: [cert-manager.io]
   resources: [certificates]
   verbs: [list]

@@ -114,7 +114,7 @@ def cert_manager_links(found: CertManager | None, settings: Settings, running: b
         link.fail(
             Reason.BOTH_CONTROLLERS_RUNNING,
             "cert-manager still solves challenges, and acme-solver stands down while it does.",
-            State.BROKEN if running else State.WARNING,
+            State.BROKEN if running and not settings.drain else State.WARNING,
         )
     return [link, *_differences(found.flags, settings)]
 

@@ -133,7 +133,7 @@ class _Survey:
 
     async def _account_link(self, obj: Untyped, issuer: Issuer) -> Link:
         if not text_at(obj.status, "acme", "uri"):
-            return Link("Account", "", State.WAITING, "cert-manager has not registered one yet")
+            return Link("Account", "", State.UNSEEN, "cert-manager has not registered one yet")
         name, key = (text_at(obj.spec, "acme", "privateKeySecretRef", f) for f in ("name", "key"))
         field = "spec.acme.privateKeySecretRef"
         link, _ = await secret_link(

@@ -91,7 +91,7 @@ class Identity:
         """Whether it has the rights that the chart gives."""
         link = Link("ServiceAccount", str(self), State.OK, "has the controller's rights")
         if not self.exists:
-            link.state, link.detail = State.WAITING, "not installed yet"
+            link.state, link.detail = State.UNSEEN, "not installed yet"
             return link
         answers = {right: await self.may(right) for right in _needed(settings)}
         if None in answers.values():

@@ -225,6 +225,7 @@ async def test_cert_managers_flag_is_a_warning_until_it_holds_a_controller_up(
     await embed(elect=True)
     same = "--dns01-recursive-nameservers=192.0.2.53:53"
     assert verdicts(await check(same)) == [("cert-manager", "broken", "BothControllersRunning")]
+    assert [link.state for link in await check(same, "--drain")] == ["warning"]
 
     data = {"config.yaml": yaml.safe_dump({"controllers": ["*", "-challenges"]})}
     await install.api.create({"kind": "ConfigMap", "metadata": {"name": "config"}, "data": data})

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import signal
 from asyncio.subprocess import PIPE
 
 import pytest
@@ -130,6 +131,7 @@ async def test_a_watch_prints_a_line_for_each_change(tenant, new_issuer, embed, 
         await order.delete_challenges()
         assert await next_stage() == "gone"
     finally:
-        watcher.kill()
+        watcher.send_signal(signal.SIGINT)
         _, complaints = await watcher.communicate()
+    assert watcher.returncode == 130
     assert f"pods in {tenant.namespace}" in complaints.decode()

@@ -420,7 +420,7 @@ async def test_a_fault_is_named_and_the_challenge_recovers_once_it_is_mended(
         assert explanation.fix
 
     if not watched:
-        await lab.running.pass_time(CAP, step=CAP / 4)
+        await lab.running.pass_time(CAP, step=CAP)
     # Shorter than the cap, so that a challenge that needs one more back-off fails the test.
     await order.valid(timeout=CAP * 0.9)
     assert (await explain(order.name)).reason is None
