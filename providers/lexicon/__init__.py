@@ -105,7 +105,7 @@ class Lexicon(Provider[ConfigT]):
             "deadline": DEADLINE_SECONDS,
         }
         # Issuers that hold copies of one credential take turns: lexicon has no compare-and-swap.
-        turn = _semaphore(1, name, zone, self.config)
+        turn = _semaphore(1, name, zone, *self._options.items())
         # This bounds memory; per provider, so that a service that hangs holds up no other.
         slot = _semaphore(_PROCESSES_PER_PROVIDER, name)
         try:
