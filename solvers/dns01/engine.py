@@ -45,19 +45,24 @@ class Engine:
         """Make one for each set of credentials. Closing it closes the client."""
         return Account(name, client, self._clock, self._calls, self._may_write)
 
-    def open(self, name: str, value: str, settings: Settings) -> Publication:
-        """`name` is the one that the CA asks for. Raises ValueError if it is not a DNS name."""
-        return Publication(self._clock, self._ledger, self.view, canonical(name), value, settings)
+    def open(self, name: str, value: str, settings: Settings, realm: str = "") -> Publication:
+        """`name` is the one that the CA asks for. Raises ValueError if it is not a DNS name.
 
-    def resume(self, entry: Entry, settings: Settings) -> Publication:
+        `realm` names the service that is written to. Those who use a service of their own for
+        someone else's name take none of its slots, and cannot lengthen its waits.
+        """
+        name = canonical(name)
+        return Publication(self._clock, self._ledger, self.view, name, value, settings, realm)
+
+    def resume(self, entry: Entry, settings: Settings, realm: str = "") -> Publication:
         """Take up a stored entry. Resume them all before using any: they share values and slots."""
-        publication = self.open(entry.origin, entry.value, settings)
+        publication = self.open(entry.origin, entry.value, settings, realm)
         publication.recall(entry)
         return publication
 
-    def recall_visit(self, entry: Entry, cached_for: float) -> None:
+    def recall_visit(self, entry: Entry, cached_for: float, realm: str = "") -> None:
         """Restore the `cached_for` of a publication that was closed before a restart."""
-        visit = Visit(entry.value, -math.inf, self._clock.monotonic(), cached_for)
+        visit = Visit(realm, entry.value, -math.inf, self._clock.monotonic(), cached_for)
         self._ledger.note_visit(entry.name, visit)
 
     def view(self, settings: Settings) -> View:

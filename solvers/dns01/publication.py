@@ -6,6 +6,7 @@ one publication must not overlap, but any of them may be cancelled.
 
 import math
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -35,7 +36,9 @@ class Publication:
         name: str,
         value: str,
         settings: Settings,
+        realm: str,
     ) -> None:
+        self.realm = realm
         self.name = name
         self.value = value
         self.settings = settings
@@ -62,7 +65,7 @@ class Publication:
         self._settle_at(entry)
         self.touched = True
         if entry.slot:
-            self._ledger.slots(entry.slot).recall(entry.value, entry.older)
+            self._ledger.slots(self.realm, entry.slot).recall(entry.value, entry.older)
 
     def configure(self, settings: Settings) -> None:
         if settings != self.settings:
@@ -82,7 +85,7 @@ class Publication:
         if self._readiness.vanished and self._written:
             self._written = False
             if self.entry and self.entry.slot:
-                self._ledger.slots(self.entry.slot).release(self.value)
+                self._ledger.slots(self.realm, self.entry.slot).release(self.value)
         if self._visit and self._readiness.trust_earlier_pass(account):
             self._written = True
         if self._written:
@@ -122,7 +125,9 @@ class Publication:
     def sent_to_ca(self) -> None:
         if self.entry and not self._visit:
             ttl = self.entry.ttl if self._readiness.ttl is None else self._readiness.ttl
-            self._visit = Visit(self.value, self._clock.monotonic(), math.inf, ttl + CACHE_SLACK)
+            self._visit = Visit(
+                self.realm, self.value, self._clock.monotonic(), math.inf, ttl + CACHE_SLACK
+            )
 
     @property
     def cached_for(self) -> float:
@@ -184,7 +189,8 @@ class Publication:
         if entry.slot:
             capacity = account.capabilities.values_per_name or 1
             view = self._views(self.settings)
-            slot = SlotUse(self._clock, self._ledger, view, self.settings, entry.slot, capacity)
+            slots = partial(self._ledger.slots, self.realm, entry.slot)
+            slot = SlotUse(self._clock, slots, view, self.settings, capacity)
             try:
                 held = await slot.holds(self.value, self.touched)
             except Blocked as failure:
@@ -199,7 +205,9 @@ class Publication:
             await self._save(entry, save)
         except BaseException:
             if entry.slot:
-                self._ledger.slots(entry.slot).end(self.value, False, self._clock.monotonic())
+                self._ledger.slots(self.realm, entry.slot).end(
+                    self.value, False, self._clock.monotonic()
+                )
             raise
         self._placed = None
         self._writer.start(account, "add", entry, lambda: not self._closed)
@@ -220,7 +228,9 @@ class Publication:
         self.touched |= landed
         self.may_land_late |= isinstance(outcome.error, ProviderTimeout)
         if self.entry and self.entry.slot and not (landed and outcome.error):
-            self._ledger.slots(self.entry.slot).end(self.value, landed, self._clock.monotonic())
+            self._ledger.slots(self.realm, self.entry.slot).end(
+                self.value, landed, self._clock.monotonic()
+            )
 
     def _mark_written(self, account: Account, change: Change | None) -> None:
         self._written, self._placed = True, None
@@ -273,31 +283,27 @@ class Publication:
 
     def _leave(self, entry: Entry) -> None:
         self._ledger.leave(entry.name, self)
-        if entry.slot and not self._sharers(entry):
-            slots = self._ledger.slots(entry.slot)
+        if entry.slot and all(other.realm != self.realm for other in self._sharers(entry)):
+            slots = self._ledger.slots(self.realm, entry.slot)
             slots.end(self.value, True, self._clock.monotonic())
             slots.release(self.value)
-            self._ledger.drop_slots_if_idle(entry.slot)
+            self._ledger.drop_slots_if_idle(self.realm, entry.slot)
 
     def _require_waits_over(self, entry: Entry) -> None:
         if (ready_at := self._readiness.ready_at) is None:
             return
         now = self._clock.monotonic()
         others = self._ledger.others(entry.name, self)
-        visits = self._ledger.visits(entry.name) + [o._visit for o in others if o._visit]
-        ends = [
-            min(visit.ended, ready_at) + max(visit.ttl, (self._readiness.ttl or 0) + CACHE_SLACK)
-            for visit in visits
-            if visit.began < ready_at and visit.value != self.value
-        ]
-        if (wait := max(ends, default=now) - now) > 0:
+        own = Visit(self.realm, self.value, ready_at, now, (self._readiness.ttl or 0) + CACHE_SLACK)
+        under_way = [other._visit for other in others if other._visit]
+        if (wait := self._ledger.stale_until(entry.name, own, under_way) - now) > 0:
             message = (
                 f"The CA was sent to {entry.name} before this value was there. "
                 "Waiting out the TTL, since its resolver may still hold the old values."
             )
             raise Blocked(Reason.SETTLING, message, wait)
         siblings = others + self._ledger.others(self.name, self)
-        absent = not siblings and not visits
+        absent = not siblings and not self._ledger.visits(entry.name)
         lagging = any(
             o._readiness.ready_at is None and not (o._failing or o._visit) for o in siblings
         )

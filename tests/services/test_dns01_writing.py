@@ -312,3 +312,14 @@ async def test_after_a_restart_a_value_that_the_ca_was_sent_to_is_not_written_or
         publication.sent_to_ca()
     assert [await rig.ready(publication, account) for publication in pair] == [[], []]
     assert len(script.calls) == 2
+
+
+async def test_a_stranger_with_a_service_of_its_own_takes_no_slot_and_adds_no_long_wait(rig):
+    own, _ = await rig.scripted(values_per_name=1, ttl=5)
+    elsewhere, script = await rig.scripted(values_per_name=1, ttl=86_400)
+    script.writes = False
+    publication = fresh(rig)
+    stranger = rig.engine.open(publication.name, digest(), rig.settings(check=False), "stranger")
+    await stranger.publish(elsewhere, discard)
+    stranger.sent_to_ca()
+    assert sum(wait.retry_after for wait in await rig.ready(publication, own)) < 30

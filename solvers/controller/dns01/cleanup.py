@@ -17,6 +17,7 @@ from solvers.dns01.ledger import CACHE_SLACK
 from solvers.kube.errors import ApiError
 from solvers.reasons import Blocked, Reason
 
+_ROUNDING = 0.001
 _DEADLINE = 600
 _DEADLINE_WITH_SUCCESSOR = 30
 
@@ -41,9 +42,12 @@ class Cleanup:
         if hold.cleaning_since is None:
             hold.cleaning_since = now
         failure = await self._remove(hold)
+        now = self._clock.monotonic()
+        if hold.cached_until is None:
+            hold.cached_until = now + max(hold.publication.cached_for, entry.cached_for or 0.0)
         if hold.late_until is not None:
             entry = replace(entry, in_doubt=True)
-        if failure or hold.late_until is not None:
+        if failure or hold.late_until is not None or hold.cached_until > now:
             await self._hand_over_if_possible(claim, hold, entry)
         if failure:
             await self._give_up_or_raise(claim, hold, failure)
@@ -52,7 +56,7 @@ class Cleanup:
 
     def _reopen(self, hold: Hold, entry: Dns01Entry) -> None:
         hold.publication = self._engine.resume(
-            hold.publication.entry or entry.record, entry.settings
+            hold.publication.entry or entry.record, entry.settings, entry.choice.realm
         )
         hold.cleaning_since = None
 
@@ -80,7 +84,8 @@ class Cleanup:
     async def _give_up_or_raise(self, claim: Claim, hold: Hold, failure: Blocked) -> None:
         assert hold.cleaning_since is not None
         publication, journal = hold.publication, claim.journal
-        awaited = self._successor(claim) is not None
+        # Throttling passes by itself. Another fault may be the very one that an edit has mended.
+        awaited = self._successor(claim) and failure.reason is not Reason.PROVIDER_THROTTLED
         deadline = _DEADLINE_WITH_SUCCESSOR if awaited else _DEADLINE
         overdue = self._clock.monotonic() - hold.cleaning_since >= deadline
         if (overdue or awaited) and publication.settings.check:
@@ -98,26 +103,27 @@ class Cleanup:
         )
 
     async def _keep_as_tombstone(self, claim: Claim, hold: Hold, entry: Dns01Entry) -> None:
-        now, successor = self._clock.monotonic(), self._successor(claim)
-        if hold.cached_until is None:
-            hold.cached_until = now + hold.publication.cached_for
-            # The usual case follows from what is journalled anyway, and costs no write.
-            if hold.publication.cached_for > entry.record.ttl + CACHE_SLACK:
-                entry = replace(entry, cached_for=hold.publication.cached_for)
+        now = self._clock.monotonic()
+        cached_for = (hold.cached_until or now) - now
+        # The usual case follows from what is journalled anyway, and costs no write.
+        if not entry.cached_for and cached_for > entry.record.ttl + CACHE_SLACK + _ROUNDING:
+            entry = replace(entry, cached_for=cached_for)
         if hold.late_until is not None:
             await claim.save(dns01=entry)
             message = "The record is removed. Waiting to clean once more, after any late write."
             raise Blocked(Reason.SETTLING, message, max(0.0, hold.late_until - now))
-        if hold.cached_until > now and not (successor or self._term.settings.drain):
+        if cached_for > 0 and not self._term.settings.drain:
             await claim.save(dns01=entry)
             message = "The record is removed. Remembering for one TTL that the CA has seen it."
-            raise Blocked(Reason.SETTLING, message, hold.cached_until - now)
+            raise Blocked(Reason.SETTLING, message, cached_for)
 
     async def _hand_over_if_possible(self, claim: Claim, hold: Hold, entry: Dns01Entry) -> None:
         """A new Challenge for the same value takes on the unfinished cleanup with the Lease."""
         successor = self._successor(claim)
         if not successor or successor.uid == hold.uid or not self._writes_same(successor, entry):
             return
+        if (cached_for := (hold.cached_until or 0.0) - self._clock.monotonic()) > 0:
+            entry = replace(entry, cached_for=cached_for)
         await claim.save(**asdict(replace(self._term.leases.blank(successor).journal, dns01=entry)))
         self._reopen(hold, entry)
         hold.uid, hold.cached_until, hold.order_read = successor.uid, None, False

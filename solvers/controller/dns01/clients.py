@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Mapping, Sequence
 from functools import partial
+from weakref import WeakValueDictionary
 
 import msgspec
 
@@ -24,6 +25,8 @@ from solvers.reasons import Blocked, Reason
 SecretValues = Mapping[SecretRef, bytes]
 
 _SERVICE_ACCOUNT = Kind("v1", "ServiceAccount", "serviceaccounts", Object)
+# A webhook that hangs must not hold every connection to the API server.
+_CALLS_PER_WEBHOOK = 4
 _TOKEN_SECONDS = 600
 _TOKEN_TIMEOUT = 60
 
@@ -44,6 +47,7 @@ class Clients:
         self._secrets = secrets
         self._settings = settings
         self._runtime = Runtime()
+        self._turns: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
         # A runtime of their own, so that the name stays free for a plugin.
         webhooks = Runtime()
         self._webhooks = {
@@ -99,8 +103,9 @@ class Clients:
         )
         try:
             if group := choice.webhook_group:
+                turns = self._turns.setdefault(group, asyncio.Semaphore(_CALLS_PER_WEBHOOK))
                 config = WebhookConfig(
-                    self._api, group, choice.provider, choice.namespace, choice.config
+                    self._api, turns, group, choice.provider, choice.namespace, choice.config
                 )
                 return await driver.open(config, context)
             return await driver.open_issuer(choice.config, values, context)

@@ -1,5 +1,7 @@
 """The DNS-01 part of a journal: all that cleanup needs once the Challenge and issuer are gone."""
 
+import sys
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -21,6 +23,16 @@ class Choice(msgspec.Struct, rename="camel", frozen=True, omit_defaults=True):
     webhook_group: str = ""
     one_at_a_time: bool = False
 
+    @property
+    def realm(self) -> str:
+        """The same for issuers that write to one service, whichever Secret each of them names."""
+        if self.webhook_group:
+            # A webhook finds its credentials by namespace, in ways that we cannot see.
+            return f"{self.provider}.{self.webhook_group} {self.namespace}"
+        config = self.config if isinstance(self.config, Mapping) else {}
+        plain = {name: value for name, value in config.items() if not name.endswith("SecretRef")}
+        return sys.intern(f"{self.provider} {msgspec.json.encode(plain, order='sorted').decode()}")
+
 
 class Dns01Entry(msgspec.Struct, rename="camel", frozen=True, omit_defaults=True):
     choice: Choice
@@ -32,10 +44,10 @@ class Dns01Entry(msgspec.Struct, rename="camel", frozen=True, omit_defaults=True
     in_doubt: bool = False
     """A write was given up on and may still land, so the cleanup must run twice."""
     cached_for: float | None = None
-    """Seconds that the CA's resolver may hold the name, if the record's own TTL is too short."""
+    """Seconds that the CA's resolver may hold the name, unless the accept and TTL say as much."""
 
     @classmethod
-    def of(cls, choice: Choice, record: Entry, settings: Settings, in_doubt: bool) -> "Dns01Entry":
+    def of(cls, choice: Choice, record: Entry, settings: Settings) -> "Dns01Entry":
         return cls(
             choice,
             record,
@@ -43,7 +55,6 @@ class Dns01Entry(msgspec.Struct, rename="camel", frozen=True, omit_defaults=True
             settings.recursive_only,
             settings.follow_cnames,
             unchecked=not settings.check,
-            in_doubt=in_doubt,
         )
 
     @property

@@ -58,15 +58,16 @@ class Holds:
         journal, entry = claim.journal, claim.journal.dns01
         if claim.key in self.by_key or not entry:
             return self.by_key.get(claim.key)
-        publication = self._engine.resume(entry.record, entry.settings)
+        publication = self._engine.resume(entry.record, entry.settings, entry.choice.realm)
         hold = self.by_key[claim.key] = Hold(journal.uid, entry.choice, publication)
         if entry.in_doubt or self._unclean:
             hold.late_until = self._clock.monotonic() + LATE_WRITE_SECONDS
-        if journal.accepted_at is not None and journal.phase is Phase.CLEANING:
+        cleaning = journal.phase is Phase.CLEANING
+        if entry.cached_for or (cleaning and journal.accepted_at is not None):
             cached_for = entry.cached_for or entry.record.ttl + CACHE_SLACK
-            self._engine.recall_visit(entry.record, cached_for)
-            hold.cached_until = self._clock.monotonic() + cached_for
-        elif journal.accepted_at is not None:
+            self._engine.recall_visit(entry.record, cached_for, entry.choice.realm)
+            hold.cached_until = self._clock.monotonic() + cached_for if cleaning else None
+        if journal.accepted_at is not None and not cleaning:
             publication.sent_to_ca()
         return hold
 

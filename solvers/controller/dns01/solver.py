@@ -2,6 +2,8 @@
 
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from solvers.controller.dns01.accounts import Accounts
 from solvers.controller.dns01.choice import read_choice, read_settings
 from solvers.controller.dns01.cleanup import Cleanup
@@ -33,10 +35,13 @@ class Dns01Solver:
         publication = hold.publication
 
         async def save(record: Entry) -> None:
-            in_doubt = hold.late_until is not None
-            await work.claim.save(
-                dns01=Dns01Entry.of(hold.choice, record, publication.settings, in_doubt)
+            before = work.claim.journal.dns01
+            entry = replace(
+                Dns01Entry.of(hold.choice, record, publication.settings),
+                in_doubt=hold.late_until is not None,
+                cached_for=before.cached_for if before else None,
             )
+            await work.claim.save(dns01=entry)
 
         if publication.entry and not work.claim.journal.dns01:
             await save(publication.entry)
@@ -79,7 +84,7 @@ class Dns01Solver:
             check = challenge.wait_instead_of_check is None
             settings = read_settings(challenge.solver_config, work.issuer, install, check)
         record = Entry(name, name, "", challenge.answer, _INHERITED_TTL)
-        await work.claim.save(dns01=Dns01Entry.of(choice, record, settings, in_doubt=False))
+        await work.claim.save(dns01=Dns01Entry.of(choice, record, settings))
         self._holds.drop(work.claim.key)
         if hold := self._holds.find(work.claim):
             # No earlier leader of ours has written it.
@@ -124,6 +129,6 @@ class Dns01Solver:
                 "spec.dnsName is too long for DNS to hold _acme-challenge in front of it. "
                 "Use HTTP-01, or a wildcard further up.",
             ) from None
-        publication = self._engine.open(name, challenge.answer, settings)
+        publication = self._engine.open(name, challenge.answer, settings, choice.realm)
         hold = self._holds.by_key[key] = Hold(challenge.uid, choice, publication)
         return hold

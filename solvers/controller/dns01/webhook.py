@@ -1,5 +1,6 @@
 """cert-manager's webhook solvers as a provider, called through the API server's aggregation."""
 
+import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -20,6 +21,7 @@ from solvers.kube.errors import ApiError
 
 class WebhookConfig(Config):
     api: Api
+    turns: asyncio.Semaphore
     group: str
     solver: str
     namespace: str
@@ -70,7 +72,9 @@ class Webhook(Provider[WebhookConfig]):
             "request": request,
         }
         try:
-            reply = await config.api.post(f"/apis/{config.group}/v1alpha1/{config.solver}", payload)
+            async with config.turns:
+                path = f"/apis/{config.group}/v1alpha1/{config.solver}"
+                reply = await config.api.post(path, payload)
             response = msgspec.json.decode(reply, type=_Payload).response
         except ApiError as error:
             raise self._refusal(error) from None
