@@ -1,1 +1,1 @@
-"""The signed ACME calls that a solver needs: read, accept and deactivate."""
+"""The signed ACME calls that a solver needs: read an authorization, and accept a challenge."""

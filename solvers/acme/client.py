@@ -4,6 +4,8 @@ import asyncio
 import math
 from collections import OrderedDict, deque
 from collections.abc import Callable
+from urllib.parse import urljoin
+from weakref import WeakValueDictionary
 
 import msgspec
 
@@ -18,6 +20,7 @@ from solvers.text import timestamp
 # Let's Encrypt allows a burst of ten requests for a nonce.
 _CALLS_AT_ONCE = 8
 _NONCE_ATTEMPTS = 8
+_DIRECTORY_REDIRECTS = 3
 _UNTIMED_RATE_LIMIT = 60.0
 _ACCEPTS_REMEMBERED = 4096
 
@@ -25,12 +28,10 @@ _ACCEPTS_REMEMBERED = 4096
 class CaError(Blocked):
     """Never final: only the authorization's own status ends a challenge."""
 
-    def __init__(
-        self, reason: Reason, message: str, retry_after: float | None = None, *, status: int = 0
-    ) -> None:
-        super().__init__(reason, message, retry_after)
-        self.status = status
-        self.may_have_landed = False
+    may_have_landed = False
+    """For an accept: the CA may be validating all the same."""
+    disowned = False
+    """The CA itself says that this account may not do this."""
 
 
 class _Directory(msgspec.Struct, rename="camel"):
@@ -59,6 +60,7 @@ class AcmeClient:
         self._nonce_url = ""
         self._pause: tuple[float, Reason, str] | None = None
         self._accepted: OrderedDict[str, None] = OrderedDict()
+        self._accepting: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def authorization(self, url: str, challenge_url: str) -> Authorization:
         reply = await self._post("authorization", url, b"")
@@ -76,16 +78,15 @@ class AcmeClient:
 
     async def accept(self, url: str, before_sending: Callable[[], None]) -> None:
         """Tell the CA to validate. Challenges in two namespaces may share the URL."""
-        if url in self._accepted:
-            return
-        self._accepted[url] = None
-        try:
-            self._require_success(await self._post("accept", url, b"{}", before_sending))
-        except BaseException:
-            self._accepted.pop(url, None)
-            raise
+        async with self._accepting.setdefault(url, asyncio.Lock()):
+            if url not in self._accepted:
+                self._require_success(await self._post("accept", url, b"{}", before_sending))
+                self._accepted[url] = None
         if len(self._accepted) > _ACCEPTS_REMEMBERED:
             self._accepted.popitem(last=False)
+
+    def allow_another_accept(self, url: str) -> None:
+        self._accepted.pop(url, None)
 
     async def close(self) -> None:
         await self._wire.close()
@@ -111,6 +112,12 @@ class AcmeClient:
     async def _new_nonce(self) -> str:
         if not self._nonce_url:
             reply = await self._send("directory", "GET", self._directory_url)
+            # Followed here, so that the wire holds each hop to HTTPS.
+            url = self._directory_url
+            for _ in range(_DIRECTORY_REDIRECTS):
+                if 300 <= reply.status < 400:
+                    url = urljoin(url, reply.headers.get("Location", ""))
+                    reply = await self._send("directory", "GET", url)
             self._require_success(reply)
             try:
                 self._nonce_url = msgspec.json.decode(reply.body, type=_Directory).new_nonce
@@ -151,7 +158,7 @@ class AcmeClient:
             ends = self._clock.monotonic() + wait
             if self._pause is None or self._pause[0] < ends:
                 self._pause = (ends, reason, message)
-            error = CaError(reason, message, wait, status=reply.status)
+            error = CaError(reason, message, wait)
         error.may_have_landed = call == "accept" and not limited
         raise error
 
@@ -164,12 +171,13 @@ class AcmeClient:
 
     def _require_success(self, reply: Reply) -> None:
         if reply.status >= 300:
-            raise CaError(
+            error = CaError(
                 Reason.CA_REFUSED,
                 f"The CA refused our request ({_describe(reply)}). Check that the issuer's server "
                 "and account are those that made the order.",
-                status=reply.status,
             )
+            error.disowned = reply.status in (400, 401, 403) and bool(read_problem(reply).kind)
+            raise error
 
 
 def _describe(reply: Reply) -> str:

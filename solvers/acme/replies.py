@@ -42,6 +42,10 @@ class Authorization:
     listed: bool = True
     started: bool = False
     """Whether the CA says that it is validating. Not every CA does."""
+    miss: str = ""
+    """What went wrong in a try that did not end the authorization."""
+    awaits_retry: bool = False
+    """Whether the CA will try again only when asked (RFC 8555, section 8.2)."""
     lifetime_left: float | None = None
     retry_after: float | None = None
 
@@ -74,12 +78,15 @@ def read_authorization(reply: Reply, challenge_url: str, now: float) -> Authoriz
     ca_now, expires = _http_date(reply.headers.get("Date")), _rfc3339(parsed.expires)
     if outcome is None and ca_now and expires and ca_now > expires:
         outcome, words = Outcome.EXPIRED, "the authorization is past its expiry time"
+    miss = str(_problem(ours.error)) if ours else ""
     return Authorization(
         outcome,
         words,
         listed=ours is not None,
         started=parsed.status == "processing"
-        or (ours is not None and ours.status in ("processing", "valid")),
+        or (ours is not None and ours.status in ("processing", "valid", "invalid")),
+        miss=miss,
+        awaits_retry=bool(miss and ours and ours.status == "pending"),
         lifetime_left=expires - (ca_now or now) if expires else None,
         retry_after=read_retry_after(reply, now),
     )

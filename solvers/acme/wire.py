@@ -39,6 +39,14 @@ def _system_roots() -> ssl.SSLContext:
     return ssl.create_default_context()
 
 
+def _trusting(pem: str) -> ssl.SSLContext:
+    """Accepts the bundles that cert-manager does, such as an intermediate alone."""
+    context = ssl.create_default_context(cadata=pem)
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    return context
+
+
 class HttpsWire:
     def __init__(self, ca_bundle: bytes, skip_verify: bool) -> None:
         """A bundle replaces the system's roots. Raises ValueError if it is not PEM."""
@@ -46,7 +54,7 @@ class HttpsWire:
         if not skip_verify:
             try:
                 pem = ca_bundle.decode("ascii", "ignore")
-                tls = ssl.create_default_context(cadata=pem) if pem else _system_roots()
+                tls = _trusting(pem) if pem else _system_roots()
             except ssl.SSLError:
                 raise ValueError("it holds no PEM certificate") from None
         self._session = aiohttp.ClientSession(
@@ -65,7 +73,7 @@ class HttpsWire:
         headers = {"Content-Type": "application/jose+json"} if body else {}
         try:
             async with self._session.request(
-                method, url, data=body, headers=headers, allow_redirects=body is None
+                method, url, data=body, headers=headers, allow_redirects=False
             ) as reply:
                 content = bytearray()
                 async for chunk in reply.content.iter_any():

@@ -14,6 +14,7 @@ from solvers.challenge import Source, Type
 from solvers.clock import Clock
 from solvers.controller.accounts import Accounts, OpenWire
 from solvers.controller.cluster import Cluster
+from solvers.controller.dns01.holds import LATE_WRITE_SECONDS
 from solvers.controller.dns01.solver import Dns01Solver
 from solvers.controller.events import Events
 from solvers.controller.http01.solver import Http01Solver
@@ -28,6 +29,7 @@ from solvers.controller.solver import Solver, Term
 from solvers.controller.triggers import Triggers
 from solvers.http01.probe import SelfCheck
 from solvers.kube.api import Api, Transport
+from solvers.kube.errors import ApiError
 from solvers.kube.objects import ChallengeObject
 from solvers.kube.queue import WorkQueue
 
@@ -101,24 +103,34 @@ class Controller:
         while not self._stopping.is_set():
             log.info("Caches are filled; standing by for leadership")
             clean = await _race(self._election.win(), self._stopping.wait())
+            if not self._stopping.is_set():
+                log.info("Leading", drain=self._settings.drain)
+                began = self._clock.monotonic()
+                finished = await _race(
+                    self._election.hold(), self._lead(unclean_takeover=not clean)
+                )
+                # The next leader must also hear of calls that the one before us left under way.
+                clean = finished and (clean or self._clock.monotonic() - began > LATE_WRITE_SECONDS)
             if self._stopping.is_set():
-                await self._election.resign(clean=True)
-                return
-            log.info("Leading", drain=self._settings.drain)
-            clean = await self._lead(unclean_takeover=not clean)
-            if self._stopping.is_set():
-                await self._election.resign(clean=clean)
+                await self._election.resign(clean=bool(clean))
             else:
                 log.warning("Lost the leader Lease, so all work has stopped")
 
     async def _lead(self, *, unclean_takeover: bool) -> bool:
-        """Work until leadership or the process ends. True if no call was cut short."""
+        """Work until `stop`. True if no call was cut short."""
         settings, clock, api = self._settings, self._clock, self._api
+        await _race(self._read_journals(), self._stopping.wait())
+        if self._stopping.is_set():
+            return True
 
         def wake(key: str) -> None:
             reconciler.end_back_off(key)
             queue.add(key)
 
+        async def close(solver: Solver) -> None:
+            cut_short.append(await solver.close())
+
+        cut_short: list[bool] = []
         term = Term(
             settings=settings,
             clock=clock,
@@ -140,7 +152,7 @@ class Controller:
             accounts = Accounts(term, self._outside.open_wire)
             stack.push_async_callback(accounts.close)
             for solver in solvers.values():
-                stack.push_async_callback(solver.close)
+                stack.push_async_callback(close, solver)
             reconciler = Reconciler(term, solvers, accounts, self._rival)
             queue = self._queue = WorkQueue(reconciler.reconcile, clock)
             stack.push_async_callback(queue.close)
@@ -150,11 +162,24 @@ class Controller:
             self.metrics.census = reconciler.census
             self.metrics.leader.set(1)
             self._triggers.wake_all()
-            return bool(
-                await _race(
-                    self._election.hold(), term.events.send(), self._until_stop(term, queue)
+            finished = await _race(term.events.send(), self._until_stop(term, queue))
+        return finished and not any(cut_short)
+
+    async def _read_journals(self) -> None:
+        """A standby's cache may lag, and a leader must know of all the work that it inherits."""
+        leases = self.cluster.leases
+        while True:
+            try:
+                found = await self._api.list(
+                    leases.kind, self._settings.lease_namespace, leases.selector
                 )
-            )
+            except ApiError as error:
+                log.info("Cannot list the challenge Leases yet", cause=error.message)
+                await self._clock.sleep(self._settings.retry_period)
+            else:
+                for lease in found:
+                    leases.discover(lease)
+                return
 
     def _step_down(self) -> None:
         self._triggers = self._queue = None

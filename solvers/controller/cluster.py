@@ -25,7 +25,6 @@ def _challenge_terms(obj: ChallengeObject) -> Iterator[str]:
     if challenge and challenge.issuer_ref:
         yield challenge.key
         yield challenge.uid
-        yield f"answer/{challenge.answer}"
         yield issuer_term(challenge.issuer_ref.kind, challenge.namespace, challenge.issuer_ref.name)
 
 
@@ -95,10 +94,6 @@ class Cluster:
             for obj in cache.find(term)
         )
         return sorted(filter(None, found), key=lambda challenge: (challenge.created, challenge.uid))
-
-    def challenges_answered_by(self, answer: str) -> list[Challenge]:
-        """Those, in any namespace, that publish this value."""
-        return self.find_challenges(f"answer/{answer}")
 
     def object_of(self, challenge: Challenge) -> ChallengeObject | None:
         """The newest known form of this very object."""

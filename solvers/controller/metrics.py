@@ -9,7 +9,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from solvers.challenge import Type
+from solvers.challenge import Outcome, Type
 
 _SECONDS_TO_VALID = (1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600)
 
@@ -60,7 +60,7 @@ class Metrics(Collector):
         # A rate over a series that is born at 1 would miss the first event.
         for type_ in Type:
             self.time_to_valid.labels(type_)
-            for state in ("valid", "invalid", "expired"):
+            for state in Outcome:
                 self.finished.labels(type_, state)
         registry.register(self)
 

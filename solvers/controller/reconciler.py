@@ -107,8 +107,11 @@ class Reconciler:
             progress.hold_until = None
             blocked = await self._attempt(key, challenges, progress)
             if blocked is None:
-                self._forget(key)
-                return math.inf if await self._tidy(self._term.cluster.find_challenges(key)) else _RECHECK_STRAYS
+                self._let_go(key)
+                if not await self._tidy(self._term.cluster.find_challenges(key)):
+                    return _RECHECK_STRAYS
+                del self._progress[key]
+                return math.inf
             self._hold(key, progress, blocked)
 
         challenges = self._term.cluster.find_challenges(key)
@@ -225,10 +228,6 @@ class Reconciler:
         for type_, solver in self._solvers.items():
             self._admissions[type_].release(key)
             solver.forget(key)
-
-    def _forget(self, key: str) -> None:
-        self._let_go(key)
-        del self._progress[key]
 
     def _hold(self, key: str, progress: Progress, blocked: Blocked) -> None:
         """Note what it waits for, and free its slot if the wait is long."""

@@ -69,4 +69,5 @@ class Solver(Protocol):
     def forget(self, key: str) -> None:
         """Drop what is held in memory: the key has no Lease and no work in hand."""
 
-    async def close(self) -> None: ...
+    async def close(self) -> bool:
+        """True if a call was cut short, and may still take effect."""

@@ -14,6 +14,7 @@ from solvers.controller.journal import Phase
 from solvers.controller.leases import Claim
 from solvers.controller.metrics import Stage
 from solvers.controller.progress import Progress
+from solvers.controller.refusals import explain_refusal
 from solvers.controller.solver import Solver, Term, Work
 from solvers.controller.validation import Validation
 from solvers.reasons import Blocked, Reason
@@ -39,6 +40,8 @@ class Solving:
         """Ends with `Concluded`, or with the `Blocked` that says what it waits for."""
         challenge.validate()
         issuer = issuer_of(challenge, self._term.cluster, self._term.settings)
+        if not issuer.namespaced and (refusal := self._term.cluster.cluster_issuers.refusal):
+            raise explain_refusal(refusal)
         work = Work(challenge, issuer, claim)
         if challenge.source is Source.NATIVE:
             await self._make_ready(work, progress)
@@ -68,7 +71,7 @@ class Solving:
             if work.claim.journal.phase is Phase.ACCEPTING:
                 blocked.retry_after = min(blocked.retry_after or math.inf, validation.next_poll())
             raise
-        await validation.wait_if_under_way(work)
+        await validation.wait_if_under_way(work, client)
         await self._check(work, progress)
         await validation.accept(work, client)
 

@@ -67,6 +67,7 @@ class StatusWriter:
         reason, message = {
             Outcome.VALID: (Reason.VALID, "The CA has verified the name."),
             Outcome.INVALID: (Reason.VALIDATION_FAILED, f"The CA could not verify it: {words}"),
+            Outcome.ERRORED: (Reason.CA_REFUSED, words),
         }.get(outcome, (Reason.AUTHORIZATION_EXPIRED, f"The CA says that {words}."))
         final = {"state": outcome, "reason": Report(reason, message).text}
         final |= {"presented": False, "processing": False}  # type: ignore[dict-item]

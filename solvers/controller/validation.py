@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from solvers import backoff
 from solvers.acme.client import AcmeClient, CaError
 from solvers.acme.replies import Authorization
+from solvers.challenge import Outcome
 from solvers.controller.journal import Phase
 from solvers.controller.solver import Term, Work
 from solvers.reasons import Blocked, Reason
@@ -19,6 +20,7 @@ _FIRST_POLL = 0.03
 _ACCEPT_IN_DOUBT = 30.0
 # A shorter wait is over before a restart could forget it, so it is not worth a write.
 _WORTH_JOURNALLING = 5.0
+_DISOWNED_FOR_GOOD = 300.0
 
 
 class Concluded(Exception):
@@ -29,8 +31,6 @@ class Concluded(Exception):
 
 
 class Validation:
-    __slots__ = ("_confirmed", "_last", "_next_read", "_paused", "_read_at", "_since", "_term")
-
     def __init__(self, term: Term) -> None:
         self._term = term
         self._last: Authorization | None = None
@@ -39,13 +39,14 @@ class Validation:
         self._confirmed = False
         self._since: float | None = None
         self._paused = ""
+        self._disowned_since: float | None = None
 
     async def follow(self, work: Work, client: AcmeClient) -> None:
         """Read the authorization if that is due. Raises `Concluded` once it is final."""
         if self._term.clock.monotonic() >= self._next_read or (self._last and self._last.outcome):
             await self._read(work, client)
 
-    async def wait_if_under_way(self, work: Work) -> None:
+    async def wait_if_under_way(self, work: Work, client: AcmeClient) -> None:
         """Raises while the CA may be validating, when no accept must be sent."""
         journal, clock = work.claim.journal, self._term.clock
         certain = self._confirmed or journal.accept_confirmed or (self._last and self._last.started)
@@ -54,14 +55,18 @@ class Validation:
         since = self._start_polling()
         waited = clock.monotonic() - since
         if not certain and self._read_at - since >= _ACCEPT_IN_DOUBT:
-            self._since = None
-            await work.claim.save(phase=Phase.PRESENTING, accepted_at=None)
+            await self._back_to_presenting(work, client)
             return
+        if self._last and self._last.awaits_retry and self._read_at > since:
+            await self._back_to_presenting(work, client)
+            raise Blocked(Reason.VALIDATION_FAILED, _missed(self._last) + " It is asked again.")
         if certain and (waited > _WORTH_JOURNALLING or journal.accepted_at is None):
             accepted_at = journal.accepted_at or clock.now()
             await work.claim.save(
                 phase=Phase.ACCEPTING, accepted_at=accepted_at, accept_confirmed=True
             )
+        if self._last and self._last.miss and not self._last.awaits_retry:
+            raise Blocked(Reason.VALIDATION_FAILED, _missed(self._last), self.next_poll())
         raise Blocked(Reason.VALIDATING, "Waiting for the CA's verdict.", self.next_poll())
 
     def next_poll(self) -> float:
@@ -75,7 +80,7 @@ class Validation:
         if clock.monotonic() - self._read_at > _FRESH_ENOUGH_TO_ACCEPT:
             await self._read(work, client)
             if self._last and self._last.started:
-                await self.wait_if_under_way(work)
+                await self.wait_if_under_way(work, client)
         await claim.save(phase=Phase.ACCEPTING, accepted_at=clock.now())
         try:
             async with self._heeding_retry_after(work):
@@ -86,7 +91,12 @@ class Validation:
                 await claim.save(phase=Phase.PRESENTING, accepted_at=None)
             raise
         self._confirmed = True
-        await self.wait_if_under_way(work)
+        await self.wait_if_under_way(work, client)
+
+    async def _back_to_presenting(self, work: Work, client: AcmeClient) -> None:
+        await work.claim.save(phase=Phase.PRESENTING, accepted_at=None, accept_confirmed=False)
+        self._since, self._confirmed = None, False
+        client.allow_another_accept(work.challenge.url)
 
     def _start_polling(self) -> float:
         if self._since is None:
@@ -97,8 +107,14 @@ class Validation:
     async def _read(self, work: Work, client: AcmeClient) -> None:
         challenge, clock = work.challenge, self._term.clock
         if not (self._last and self._last.outcome):
-            async with self._heeding_retry_after(work):
-                self._last = await client.authorization(challenge.authorization_url, challenge.url)
+            try:
+                async with self._heeding_retry_after(work):
+                    url = challenge.authorization_url
+                    self._last = await client.authorization(url, challenge.url)
+            except CaError as error:
+                self._give_up_if_disowned(work, error)
+                raise
+            self._disowned_since = None
         if self._last.outcome:
             raise Concluded(self._last)
         if not self._last.listed:
@@ -109,6 +125,20 @@ class Validation:
             )
         self._read_at = clock.monotonic()
         self._next_read = self._read_at + self._pause_before_next_read(self._last)
+
+    def _give_up_if_disowned(self, work: Work, error: CaError) -> None:
+        """The issuer has moved to another CA or account, so only a new Order can succeed.
+
+        That strands no Order as long as cert-manager, with the very key that we hold, meets the
+        same refusal when our failure makes it look.
+        """
+        now, issuer = self._term.clock.monotonic(), work.issuer.object
+        if not (error.disowned and issuer and issuer.status.acme.last_private_key_hash):
+            self._disowned_since = None
+        elif self._disowned_since is None:
+            self._disowned_since = now
+        elif now - self._disowned_since >= _DISOWNED_FOR_GOOD:
+            raise Concluded(Authorization(Outcome.ERRORED, error.message))
 
     def _pause_before_next_read(self, last: Authorization) -> float:
         if self._since is None:
@@ -133,3 +163,7 @@ class Validation:
                 self._paused = error.message
                 await claim.save(ca_retry_at=now() + error.retry_after)
             raise
+
+
+def _missed(authorization: Authorization) -> str:
+    return f"The CA could not verify it so far: {authorization.miss.rstrip('.')}."

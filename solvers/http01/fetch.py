@@ -19,12 +19,14 @@ import h11
 BODY_LIMIT = 128
 _HEADER_LIMIT = 64 * 1024
 _NO_ROUTE = {errno.ENETUNREACH, errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT}
+# How a cluster with addresses but no way out on IPv6 fails.
+_NO_IPV6_ROUTE = _NO_ROUTE | {errno.EHOSTUNREACH, errno.EACCES, errno.EPERM}
 
 
 class Failure(Enum):
     NO_ROUTE = auto()
     REFUSED = auto()
-    CONNECT_TIMEOUT = auto()
+    UNREACHABLE = auto()
     TLS = auto()
     DROPPED = auto()
     READ_TIMEOUT = auto()
@@ -97,11 +99,12 @@ async def _connect(dial: Dial, timeout: float) -> tuple[asyncio.StreamReader, as
         async with asyncio.timeout(timeout):
             return await asyncio.open_connection(dial.host, dial.port)
     except TimeoutError:
-        raise FetchFailed(Failure.CONNECT_TIMEOUT) from None
+        raise FetchFailed(Failure.UNREACHABLE) from None
     except OSError as error:
-        raise FetchFailed(
-            Failure.NO_ROUTE if error.errno in _NO_ROUTE else Failure.REFUSED
-        ) from None
+        if error.errno in (_NO_IPV6_ROUTE if ":" in dial.host else _NO_ROUTE):
+            raise FetchFailed(Failure.NO_ROUTE) from None
+        refused = isinstance(error, ConnectionRefusedError)
+        raise FetchFailed(Failure.REFUSED if refused else Failure.UNREACHABLE) from None
 
 
 async def _exchange(

@@ -238,5 +238,6 @@ def _distinct_parents(parents: Sequence[Mapping[str, Any]]) -> list[Manifest]:
         if section or target(parent) not in with_section:
             # An empty group is the core group; any other empty field fails validation.
             fields = {name: value for name, value in parent.items() if value or name == "group"}
-            kept.setdefault((*target(parent), section), fields)
+            if (place := (*target(parent), section)) not in kept or fields.get("port") == 80:
+                kept[place] = fields
     return list(kept.values())

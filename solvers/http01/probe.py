@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from urllib.parse import SplitResult, quote, urljoin, urlsplit
 from urllib.request import getproxies_environment, proxy_bypass
 
+from solvers.challenge import is_ip_address
 from solvers.clock import Clock
 from solvers.http01.addresses import Resolver
 from solvers.http01.fetch import BODY_LIMIT, Dial, Failure, FetchFailed, Page, fetch
@@ -23,6 +24,7 @@ from solvers.reasons import Blocked, Reason
 _WAVES = 3
 _PROBES_A_WAVE = 10
 _BETWEEN_WAVES = 0.025
+_BETWEEN_PACED_PROBES = 1.0
 _MAX_ADDRESSES = 32
 _MAX_REDIRECTS = 10
 _REDIRECTS = (301, 302, 307, 308)
@@ -35,6 +37,8 @@ class CheckFailed(Blocked):
     """What the name resolved to; empty if the probe went another way."""
     inconclusive = False
     """The fault may be our network's alone."""
+    after_a_pass = False
+    """A single request passed, so a rate limit may be what failed the many."""
 
 
 @dataclass
@@ -43,6 +47,7 @@ class _Run:
     answer: bytes
     detour: Detour
     resolved: dict[str, list[str]] = field(default_factory=dict)
+    unroutable: set[str] = field(default_factory=set)
 
 
 class SelfCheck:
@@ -72,12 +77,7 @@ class SelfCheck:
             failures = sorted(filter(None, results), key=lambda failure: failure.inconclusive)
             if failures and not (good and failures[0].inconclusive):
                 raise failures[0]
-            wave = good * math.ceil(_PROBES_A_WAVE / len(good))
-            for _ in range(_WAVES):
-                await self._clock.sleep(_BETWEEN_WAVES)
-                for failure in await asyncio.gather(*(self._probe(run, dial) for dial in wave)):
-                    if failure:
-                        raise failure
+            await self._probe_many(run, good)
         except CheckFailed as failure:
             failure.addresses = run.resolved.get(name, ())
             raise
@@ -88,6 +88,18 @@ class SelfCheck:
             f"Some addresses of {name} cannot be reached from here, so they were not checked. "
             "The CA prefers IPv6: make sure that every address serves the site.",
         )
+
+    async def _probe_many(self, run: _Run, dials: list[Dial]) -> None:
+        wave = dials * math.ceil(_PROBES_A_WAVE / len(dials))
+        waves, pause = [wave] * _WAVES, _BETWEEN_WAVES
+        if run.detour.paced:
+            waves, pause = [[dial] for dial in wave * _WAVES], _BETWEEN_PACED_PROBES
+        for wave in waves:
+            await self._clock.sleep(pause)
+            for failure in await asyncio.gather(*(self._probe(run, dial) for dial in wave)):
+                if failure:
+                    failure.after_a_pass = True
+                    raise failure
 
     async def _probe(self, run: _Run, dial: Dial) -> CheckFailed | None:
         url, visited = run.url, {run.url}
@@ -112,11 +124,19 @@ class SelfCheck:
         *preferred, last = sorted(await self._dials(run, url), key=lambda d: ":" not in d.host)
         for dial in preferred:
             try:
-                return await fetch(url, dial, self._timeout)
+                if dial.host not in run.unroutable:
+                    return await fetch(url, dial, self._timeout)
             except FetchFailed as error:
-                if error.failure is not Failure.NO_ROUTE:
+                if not _may_be_our_network(error.failure, dial):
                     raise
+                run.unroutable.add(dial.host)
         return await fetch(url, last, self._timeout)
+
+    def _proxy_for(self, url: SplitResult) -> str | None:
+        host = url.hostname or ""
+        if url.scheme not in self._proxies or (is_ip_address(host) and not _may_be_a_site(host)):
+            return None
+        return None if proxy_bypass(url.netloc) else self._proxies[url.scheme]
 
     async def _dials(self, run: _Run, url: SplitResult) -> list[Dial]:
         host, port = url.hostname or "", self._ports[url.scheme]
@@ -124,7 +144,7 @@ class SelfCheck:
         if own_site and run.detour.host:
             host = run.detour.host
             port = run.detour.port if run.detour.port and url.scheme == "http" else port
-        elif (proxy_url := self._proxies.get(url.scheme)) and not proxy_bypass(url.netloc):
+        elif (proxy_url := self._proxy_for(url)) is not None:
             proxy = urlsplit(proxy_url if "://" in proxy_url else f"http://{proxy_url}")
             return [Dial(proxy.hostname or "", proxy.port or 80, proxy=proxy)]
         if host not in run.resolved:
@@ -136,9 +156,14 @@ class SelfCheck:
             raise _bad_redirect("leads to a name with no usable address")
         raise CheckFailed(
             Reason.NAME_NOT_RESOLVED,
-            f"{host} has no usable A or AAAA record, as seen from the controller. Point it at your "
-            "ingress, or set --acme-http01-solver-nameservers if only public DNS knows it.",
+            f"{host} has no usable A or AAAA record, or the controller's resolver fails. Point it "
+            "at your ingress, or set --acme-http01-solver-nameservers to a public resolver.",
         )
+
+
+def _may_be_our_network(failure: Failure, dial: Dial) -> bool:
+    # After a timeout on IPv6 the CA falls back to IPv4, too.
+    return failure is Failure.NO_ROUTE or (failure is Failure.UNREACHABLE and ":" in dial.host)
 
 
 def _may_be_a_site(address: str) -> bool:
@@ -213,9 +238,7 @@ def _no_page(failure: Failure, where: str, dial: Dial, *, redirected: bool) -> C
         f"{where} {found}. Open that port to the internet. If only the cluster cannot reach it (no "
         "hairpin NAT), set acme-solver.io/http01-self-check-address on the issuer.",
     )
-    # After a timeout on IPv6 the CA falls back to IPv4, too.
-    timed_out_on_ipv6 = failure is Failure.CONNECT_TIMEOUT and ":" in dial.host
-    unreachable.inconclusive = not redirected and (failure is Failure.NO_ROUTE or timed_out_on_ipv6)
+    unreachable.inconclusive = not redirected and _may_be_our_network(failure, dial)
     return unreachable
 
 

@@ -92,6 +92,8 @@ class Detour:
     host: str = ""
     port: int | None = None
     proxy_protocol: bool = False
+    paced: bool = False
+    """One request a second, for an ingress with a rate limit."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,6 +6,7 @@ from typing import Any, Protocol, TypeVar
 
 import msgspec
 
+from solvers.kube.decoding import decode_object, parse
 from solvers.kube.errors import ApiError, Conflict
 from solvers.kube.kinds import Kind
 from solvers.kube.objects import Meta, Object, Slim
@@ -14,6 +15,7 @@ T = TypeVar("T", bound=Object)
 Manifest = dict[str, Any]
 
 FIELD_MANAGER = "acme-solver"
+SLOW_CALL_SECONDS = 60
 _PAGE_SIZE = 500
 _WATCH_SECONDS = 300
 
@@ -70,7 +72,7 @@ class Api:
     async def get(self, kind: Kind[T], namespace: str, name: str) -> T | None:
         """A live read."""
         try:
-            return _decode(
+            return decode_object(
                 kind, await self._transport.request("GET", kind.path(namespace, name), {})
             )
         except ApiError as error:
@@ -85,8 +87,8 @@ class Api:
         found: list[T] = []
         query = {"limit": str(_PAGE_SIZE)} | ({"labelSelector": selector} if selector else {})
         while True:
-            page = _parse(await self._transport.request("GET", kind.path(namespace), query), _List)
-            found += (_decode(kind, item) for item in page.items or ())
+            page = parse(await self._transport.request("GET", kind.path(namespace), query), _List)
+            found += (decode_object(kind, item) for item in page.items or ())
             if not page.metadata.token:
                 return found, page.metadata.resource_version
             query["continue"] = page.metadata.token
@@ -106,29 +108,33 @@ class Api:
         } | ({"labelSelector": selector} if selector else {})
         async with aclosing(self._transport.stream(kind.path(namespace), query)) as lines:
             async for line in lines:
-                event = _parse(line, _Event)
+                event = parse(line, _Event)
                 if event.type == "ERROR":
-                    status = _parse(event.object, _Status)
+                    status = parse(event.object, _Status)
                     raise ApiError(status.code, status.message)
-                yield event.type, _decode(kind, event.object)
+                yield event.type, decode_object(kind, event.object)
 
     async def create(self, kind: Kind[T], manifest: Manifest, *, dry_run: bool = False) -> T:
         body = {"apiVersion": kind.api_version, "kind": kind.name, **manifest}
         path = kind.path(manifest["metadata"].get("namespace", ""))
-        return _decode(kind, await self._write("POST", path, body, dry_run=dry_run))
+        return decode_object(kind, await self._write("POST", path, body, dry_run=dry_run))
 
     async def replace(self, kind: Kind[T], seen: Meta, manifest: Manifest) -> T:
         # Without the UID, a PUT would recreate a deleted Lease.
         metadata = {**manifest["metadata"], "uid": seen.uid}
         metadata["resourceVersion"] = seen.resource_version
         body = {"apiVersion": kind.api_version, "kind": kind.name, **manifest, "metadata": metadata}
-        return _decode(kind, await self._change("PUT", kind.path(seen.namespace, seen.name), body))
+        return decode_object(
+            kind, await self._change("PUT", kind.path(seen.namespace, seen.name), body)
+        )
 
     async def patch(self, kind: Kind[T], seen: Meta, changes: Manifest, subresource: str = "") -> T:
         # A UID in a merge patch does not keep it off a recreated object; the version does.
         metadata = {**changes.get("metadata", {}), "resourceVersion": seen.resource_version}
         path = kind.path(seen.namespace, seen.name) + (f"/{subresource}" if subresource else "")
-        return _decode(kind, await self._change("PATCH", path, {**changes, "metadata": metadata}))
+        return decode_object(
+            kind, await self._change("PATCH", path, {**changes, "metadata": metadata})
+        )
 
     async def delete(
         self, kind: Kind[T], seen: Meta, *, unchanged: bool = False, force: bool = False
@@ -146,15 +152,16 @@ class Api:
             if error.status == 404 or (error.status == 409 and not unchanged):
                 return None
             raise
-        if _parse(reply, _KindOnly).kind != kind.name:
+        if parse(reply, _KindOnly).kind != kind.name:
             return None
-        deleted = _decode(kind, reply)
+        deleted = decode_object(kind, reply)
         lingers = deleted.metadata.finalizers or deleted.metadata.deletion_grace_period_seconds
         return deleted if lingers else None
 
     async def post(self, path: str, body: Manifest) -> bytes:
         """For calls that store nothing, such as a token request. The path must be trusted."""
-        return await self._transport.request("POST", path, {}, msgspec.json.encode(body))
+        query = {"timeout": f"{SLOW_CALL_SECONDS}s"}
+        return await self._transport.request("POST", path, query, msgspec.json.encode(body))
 
     async def _change(self, method: str, path: str, body: Manifest) -> bytes:
         try:
@@ -171,21 +178,3 @@ class Api:
         if dry_run:
             query["dryRun"] = "All"
         return await self._transport.request(method, path, query, msgspec.json.encode(body))
-
-
-S = TypeVar("S")
-
-
-def _parse(data: bytes | msgspec.Raw, shape: type[S]) -> S:
-    try:
-        return msgspec.json.decode(data, type=shape)
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise ApiError(0, f"unreadable answer: {error}") from None
-
-
-def _decode(kind: Kind[T], data: bytes | msgspec.Raw) -> T:
-    try:
-        return _parse(data, kind.shape)
-    except ApiError:
-        # One odd object must not stop the watch for all the others.
-        return kind.shape(metadata=_parse(data, Object).metadata)

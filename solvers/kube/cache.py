@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Generic, TypeVar
 
 from solvers.kube.api import Api, Manifest
+from solvers.kube.errors import ApiError
 from solvers.kube.kinds import Kind
 from solvers.kube.objects import Meta, Object
 
@@ -40,6 +41,8 @@ class Cache(Generic[T]):
         self.scopes = tuple(namespaces) or ("",)
         self.served = True
         """False while the API server does not know the kind."""
+        self.refusal: ApiError | None = None
+        """Set while we may not list the kind anywhere."""
         self.listeners: list[Callable[[T | None, T | None], None]] = []
         """Called with the old and the new object for each change that is not our own write."""
         self._labels = labels or {}

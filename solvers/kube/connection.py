@@ -8,7 +8,7 @@ import asyncio
 import os
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,11 +19,12 @@ from kubernetes_asyncio.client import Configuration
 from kubernetes_asyncio.client.rest import RESTClientObject
 from kubernetes_asyncio.config.kube_config import KubeConfigLoader
 
-from solvers.kube.api import FIELD_MANAGER, refusal
+from solvers.kube.api import FIELD_MANAGER, SLOW_CALL_SECONDS, refusal
 from solvers.kube.errors import ApiError
 
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=35, sock_connect=5)
+_SLOW_TIMEOUT = aiohttp.ClientTimeout(total=SLOW_CALL_SECONDS + 5, sock_connect=5)
 # The server sends a bookmark each minute, so a longer silence is a dead connection.
 _WATCH_TIMEOUT = aiohttp.ClientTimeout(sock_connect=5, sock_read=150)
 _REQUESTS_AT_ONCE = 32
@@ -93,16 +94,25 @@ class HttpTransport:
     async def request(
         self, method: str, path: str, query: Mapping[str, str], body: bytes | None = None
     ) -> bytes:
-        async with self._slots:
+        # Slow calls go on to others' servers. One that hangs must take no slot from our own.
+        slow = "timeout" in query
+        timeout = _SLOW_TIMEOUT if slow else _REQUEST_TIMEOUT
+        async with nullcontext() if slow else self._slots:
             with _as_api_error():
-                async with await self._send(method, path, query, body, _REQUEST_TIMEOUT) as reply:
+                async with await self._send(method, path, query, body, timeout) as reply:
                     return await reply.read()
 
     async def stream(self, path: str, query: Mapping[str, str]) -> AsyncGenerator[bytes, None]:
         with _as_api_error():
             async with await self._send("GET", path, query, None, _WATCH_TIMEOUT) as reply:
-                async for line in reply.content:
-                    yield line
+                # aiohttp's own lines end at 4 MiB, which an object full of escapes can pass.
+                pending = bytearray()
+                async for chunk in reply.content.iter_any():
+                    *ends, rest = chunk.split(b"\n")
+                    for end in ends:
+                        yield bytes(pending + end) if pending else end
+                        pending.clear()
+                    pending += rest
 
     async def _send(
         self,

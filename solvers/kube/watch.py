@@ -53,7 +53,7 @@ class Watch(Generic[T]):
             listed, version = await self._api.list_with_version(
                 cache.kind, self._scope, cache.selector
             )
-            cache.served = True
+            cache.served, cache.refusal = True, None
             cache.replace(self._scope, listed, version)
             del listed
             self._version = version
@@ -78,6 +78,8 @@ class Watch(Generic[T]):
             self._version = None
         if listing and (error.status == 404 or (error.status == 403 and self._may_be_forbidden)):
             self._cache.served = error.status != 404
+            if error.status == 403 and len(self._cache.scopes) == 1:
+                self._cache.refusal = ApiError(error.status, error.message)
             self._cache.replace(self._scope, (), None)
             self.synced.set()
             return _ABSENT_RETRY

@@ -32,7 +32,8 @@ async def root_cause(api: Api, failure: CheckFailed, name: str, route: Untyped) 
             return Blocked(
                 Reason.NAME_POINTS_ELSEWHERE,
                 f"{name} resolves to {', '.join(failure.addresses)}, but Ingress "
-                f"{route.metadata.name} is served at {', '.join(published)}. Correct the record.",
+                f"{route.metadata.name} is served at {', '.join(published)}. Correct the record. "
+                f"If that is your CDN or proxy: {failure.message}",
             )
     elif failure.reason is Reason.WRONG_ANSWER and (wanted := route.spec.get("ingressClassName")):
         known = await _ingress_classes(api)

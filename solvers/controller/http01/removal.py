@@ -23,7 +23,7 @@ async def remove_journalled(term: Term, claim: Claim) -> None:
     for cache in cluster.solver_objects:
         slot = slots.get(cache, entry.route)
         objects = {obj.metadata.name: obj for obj in cache.find(journal.uid)}
-        if cache.served:
+        if cache.served and not cache.refusal:
             for name in sorted({slot.name or object_name(claim.key)} - objects.keys()):
                 obj = await cache.read(term.api, journal.namespace, name)
                 if obj and belongs_to(obj.metadata, journal.uid, slot):

@@ -1,8 +1,9 @@
 """HTTP-01 in a cluster: a pod, a Service and a route, then the self-check."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from solvers.clock import Clock
 from solvers.controller import refusals
 from solvers.controller.http01 import findings, removal
 from solvers.controller.http01.edit import IngressEditor
@@ -21,6 +22,7 @@ from solvers.text import timestamp
 
 # Before this, a failing check is the route being set up, and not worth looking into.
 _DIAGNOSE_AFTER = 10.0
+_PACE_AFTER = 3
 
 
 @dataclass(slots=True)
@@ -30,6 +32,11 @@ class _Memory:
     settled_at: float | None = None
     settling: str = ""
     warned: bool = False
+    failures_after_a_pass: int = 0
+
+    def route_is_overdue(self, clock: Clock) -> bool:
+        since = self.failing_since
+        return since is not None and clock.monotonic() - since >= _DIAGNOSE_AFTER
 
 
 class Http01Solver:
@@ -79,12 +86,15 @@ class Http01Solver:
         memory = self._memory[challenge.key]
         if memory.settled_at is not None and (left := memory.settled_at - clock.monotonic()) > 0:
             raise Blocked(Reason.SETTLING, memory.settling, left)
+        paced = memory.failures_after_a_pass >= _PACE_AFTER and memory.route_is_overdue(clock)
+        detour = replace(settings.detour, paced=paced)
         try:
             warning = await self._self_check.run(
-                challenge.dns_name, challenge.token, challenge.answer, settings.detour
+                challenge.dns_name, challenge.token, challenge.answer, detour
             )
         except CheckFailed as failure:
             memory.settled_at = None
+            memory.failures_after_a_pass += failure.after_a_pass
             raise await self._diagnose(work, memory, failure) from None
         memory.failing_since = None
         if warning and not memory.warned:
@@ -122,8 +132,8 @@ class Http01Solver:
     def forget(self, key: str) -> None:
         self._memory.pop(key, None)
 
-    async def close(self) -> None:
-        self._memory.clear()
+    async def close(self) -> bool:
+        return False
 
     async def _undo_edit(self, claim: Claim, edit: IngressEdit) -> None:
         try:
@@ -195,10 +205,9 @@ class Http01Solver:
         return Blocked(Reason.POD_STARTING, f"Waiting for pod {pod.metadata.name} to start.")
 
     async def _diagnose(self, work: Work, memory: _Memory, failure: CheckFailed) -> Blocked:
-        now = self._term.clock.monotonic()
         if memory.failing_since is None:
-            memory.failing_since = now
-        if memory.route is None or now - memory.failing_since < _DIAGNOSE_AFTER:
+            memory.failing_since = self._term.clock.monotonic()
+        if memory.route is None or not memory.route_is_overdue(self._term.clock):
             return failure
         entry = work.claim.journal.http01
         if entry and entry.edit and entry.route.losses > 1:

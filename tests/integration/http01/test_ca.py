@@ -4,7 +4,9 @@ from email.utils import formatdate
 
 import pytest
 
+from solvers.acme.jws import AccountKey
 from tests.integration.http01.tools import mend, ready_pod, stalled
+from tests.lab import pki
 from tests.lab.layout import NODE_IP
 from tests.lab.waiting import eventually
 
@@ -213,3 +215,37 @@ async def test_the_cas_certificate_is_verified(tenant, embed, issuer):
 
     await mend(order)
     await running.valid(order)
+
+
+async def test_a_ca_that_waits_to_be_asked_again_after_a_miss_is_asked(embed, issuer, ca_proxy):
+    def missed(body):
+        error = {"type": f"{PROBLEM}connection", "detail": "Connection reset"}
+        return body | {"challenges": [entry | {"error": error} for entry in body["challenges"]]}
+
+    swallowed = ca_proxy.reply("accept", 200, {"status": "pending"})
+    ca_proxy.rewrite("authorization", missed, times=None, when=lambda _: swallowed.hits)
+    running = await embed()
+    order = await issuer.order()
+
+    await running.valid(order)
+
+    assert "Connection reset" in (await order.tenant.events("ValidationFailed"))[0]["message"]
+
+
+async def test_a_challenge_of_an_account_that_the_issuer_left_fails_as_its_order_will(
+    tenant, embed, issuer, new_issuer
+):
+    order = await stalled(issuer)
+    other = await new_issuer(ca=issuer.account.url.rsplit("/", 2)[0])
+    pem = pki.key_pem(other.account.key)
+    await tenant.secret(issuer.secret_name, {"tls.key": pem})
+    account = {"uri": other.account.url, "lastPrivateKeyHash": AccountKey(pem).digest}
+    await tenant.patch("issuers", issuer.name, {"status": {"acme": account}}, subresource="status")
+    running = await embed()
+    await order.reason("CaRefused")
+
+    await running.pass_time(200, step=20)
+    assert (await order.status())["state"] == "pending"
+    await running.pass_time(200, step=20)
+
+    assert await order.final() == ["errored"]

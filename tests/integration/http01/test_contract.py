@@ -1,10 +1,13 @@
 """cert-manager's fields mean what they mean there, and one that cannot be used is named."""
 
+import json
+
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from tests.integration.http01.tools import mend, ready_pod, solver_name, stalled
 from tests.lab import pki
+from tests.lab.install import run
 from tests.lab.issuer import http01
 from tests.lab.layout import CERT_MANAGER_IMAGE, INGRESS_CLASS, NODE_IP
 from tests.lab.waiting import eventually
@@ -116,7 +119,11 @@ async def test_challenges_that_cannot_be_understood_name_the_field_and_disturb_n
 
     await (await issuer.order()).valid()
 
-    for status, (_, code, field) in zip(await order.statuses(), MALFORMED, strict=True):
+    async def all_reported():
+        statuses = await order.statuses()
+        return all(statuses) and statuses
+
+    for status, (_, code, field) in zip(await eventually(all_reported), MALFORMED, strict=True):
         assert status["state"] == "pending"
         assert status["reason"].startswith(f"{code}: ") and field in status["reason"]
         assert status["reason"].isprintable()
@@ -168,3 +175,33 @@ async def test_a_bad_account_key_is_named_and_read_again(tenant, embed, issuer, 
     assert words in reason and "privateKeySecretRef" in reason and "MARKER" not in reason
     await tenant.secret(issuer.secret_name, {"tls.key": pki.key_pem(issuer.account.key)})
     await running.valid(order)
+
+
+async def test_no_object_that_a_tenant_can_write_stops_the_watch(tenant, embed, issuer):
+    nested = "[" * 3000 + "]" * 3000
+    config = {"webhook": {"groupName": "a.test", "solverName": "b", "config": {"deep": "NESTED"}}}
+    spec = {"type": "DNS-01", "dnsName": tenant.domain, "token": "t" * 43, "key": "k" * 43}
+    native = {"apiVersion": "acme-solver.io/v1alpha1", "kind": "SolverChallenge"}
+    native |= {"metadata": {"name": "deep"}, "spec": spec | {"solver": {"dns01": config}}}
+    await embed()
+    manifest = json.dumps(native).replace('"NESTED"', nested)
+    await run(
+        "kubectl", "create", "--raw", tenant.path("solverchallenges"), "-f", "-", input=manifest
+    )
+    order = await issuer.order(create=False)
+    await order.create_challenges()
+    year_zero = [
+        {"op": "replace", "path": "/metadata/managedFields/0/time", "value": "0000-01-01T00:00:00Z"}
+    ]
+    await tenant.patch("challenges", order.challenge["metadata"]["name"], year_zero)
+
+    await order.valid()
+    await run(
+        "kubectl",
+        "-n",
+        tenant.namespace,
+        "wait",
+        "--for=condition=Ready=False",
+        "solverchallenge/deep",
+    )
+    await run("kubectl", "-n", tenant.namespace, "delete", "solverchallenge/deep")

@@ -213,3 +213,27 @@ async def test_a_lagging_replica_is_met_before_the_ca_meets_it(embed, issuer):
     async with website(one_in_three_lags) as address:
         await embed()
         await (await stalled(issuer, address=address)).valid()
+
+
+async def test_an_ingress_with_a_rate_limit_is_checked_slowly(tenant, embed, issuer):
+    async def limited(request):
+        now = running.clock.monotonic()
+        if "acme-solver" in request.headers["User-Agent"]:
+            recent[:] = [*(then for then in recent if now - then < 1), now]
+        return web.Response(status=429) if len(recent) > 3 else await through_traefik(request)
+
+    async def hurry():
+        while True:
+            await asyncio.sleep(0.05)
+            running.clock.skip(0.5)
+
+    recent = []
+    async with website(limited) as address:
+        running = await embed()
+        order = await stalled(issuer, address=address)
+        await ready_pod(tenant)
+        hurrying = asyncio.create_task(hurry())
+        try:
+            await order.valid()
+        finally:
+            hurrying.cancel()
