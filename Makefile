@@ -10,6 +10,10 @@ export LAB_CACHE ?= $(HOME)/.cache/acme-solver
 export PYTHON
 
 BIN := .venv/bin
+# uv is many times quicker than pip, but has to be told of pip's mirror.
+UV_INSTALL = $(BIN)/uv pip install -q --system-certs --python $(BIN)/python \
+	$$(mirror=$${PIP_INDEX_URL:-$$($(BIN)/pip config get global.index-url 2>/dev/null)}; \
+	echo $${mirror:+--default-index=$$mirror})
 # Root must leave no bytecode in a user's checkout.
 AS_ROOT = $(SUDO) $(if $(SUDO),env PYTHONPYCACHEPREFIX=/var/cache/acme-solver) $(BIN)/python -m
 PYTEST = $(BIN)/pytest -q --tb=short --durations=8 $(ARGS)
@@ -37,19 +41,20 @@ setup-demo setup-test: setup-%:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11 ...")'
 	@echo 'Installing the packages of requirements.lock into .venv'
 	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	@$(BIN)/pip install -q --disable-pip-version-check --no-deps --no-compile -r requirements.lock
-	@$(BIN)/pip install -q --disable-pip-version-check --no-deps --no-build-isolation -e .
-	@$(BIN)/pip check
+	@$(BIN)/pip install -q --disable-pip-version-check --constraint requirements.lock uv
+	@$(UV_INSTALL) --no-deps -r requirements.lock
+	@$(UV_INSTALL) --no-deps --no-build-isolation -e .
+	@$(BIN)/uv pip check -q --python $(BIN)/python
 	@touch $@
 
 demo: setup-demo
 	@$(AS_ROOT) tests.lab.demo
 
 # The longest first, for `make --jobs`.
-test: test-integration test-local test-e2e
+test: test-integration test-e2e test-local
 
 test-local: setup-test
-	$(PYTEST) -n $(WORKERS) --dist worksteal tests/unit tests/services
+	$(PYTEST) -n $(WORKERS) --dist worksteal --ignore=tests/integration --ignore=tests/e2e
 
 test-integration: setup-test
 	$(AS_ROOT) tests.lab run $(PYTEST) -n $(WORKERS) --dist worksteal tests/integration
@@ -79,6 +84,6 @@ manifests: .venv/installed
 lock:
 	folder=$$(mktemp -d) && trap 'rm -r $$folder' EXIT && $(PYTHON) -m venv $$folder && \
 	$$folder/bin/pip install -q --upgrade pip && \
-	$$folder/bin/pip install -q --no-compile '.[lexicon]' --group dev && \
+	$$folder/bin/pip install -q --no-compile '.[lexicon]' uv --group dev && \
 	{ head -n 1 requirements.lock; $$folder/bin/pip freeze --exclude acme-solver; } >$$folder/lock && \
 	cp $$folder/lock requirements.lock
