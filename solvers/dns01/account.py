@@ -23,6 +23,7 @@ _QUIET = 0.02
 _PACED_QUIET_PER_RECORD = 0.1
 _MAX_PACED_QUIET = 2.5
 _WINDOW_IN_QUIETS = 4
+_MAX_WINDOW = 20.0
 _BURST_ENDS_AFTER = 15.0
 _THROTTLED_TRIES = 4
 _MAX_PAUSE_IN_PLACE = 10.0
@@ -167,8 +168,11 @@ class Account:
             return jobs[0].queued_at
         quiet = _QUIET
         if self.capabilities.calls_per_second:
-            quiet = min(self._burst_size * _PACED_QUIET_PER_RECORD, _MAX_PACED_QUIET)
-        return min(jobs[-1].queued_at + quiet, jobs[0].queued_at + quiet * _WINDOW_IN_QUIETS)
+            quiet = self._burst_size * _PACED_QUIET_PER_RECORD
+        return min(
+            jobs[-1].queued_at + min(quiet, _MAX_PACED_QUIET),
+            jobs[0].queued_at + min(quiet * _WINDOW_IN_QUIETS, _MAX_WINDOW),
+        )
 
     async def _write(self, action: Action, zone: str, jobs: list[_Job]) -> None:
         async def send() -> str | None:

@@ -80,6 +80,10 @@ class Publication:
     def needs_removal(self) -> bool:
         return self.touched or self._writer.pending is not None
 
+    @property
+    def is_adding(self) -> bool:
+        return self._writer.pending is not None and not self._leaving
+
     async def publish(self, account: Account, save: Save, patience: float | None = None) -> None:
         """Write the value unless it is written. `save` gets each new entry before its write."""
         if self._readiness.vanished and self._written:

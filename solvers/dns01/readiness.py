@@ -27,6 +27,7 @@ class Readiness:
         "_checked_from",
         "_clock",
         "_denied_until",
+        "_fault",
         "_missing_since",
         "_seen_at",
         "_writes",
@@ -42,6 +43,7 @@ class Readiness:
         self._writes = 0
         self._checked_from = self._denied_until = 0.0
         self._missing_since: float | None = None
+        self._fault: tuple[Reason, str] | None = None
         self._seen_at: float | None = None
         self.ready_at: float | None = None
         """Since when every resolver that asks has been finding the value."""
@@ -64,18 +66,26 @@ class Readiness:
 
     async def require(self, view: View, entry: Entry, settings: Settings) -> None:
         assert self._account
-        if (wait := self._checked_from - self._clock.monotonic()) > 0:
-            raise Blocked(Reason.SETTLING, "Waiting out the delay before the first check.", wait)
-        if self._change:
-            await self._account.require_in_sync(self._change)
+        try:
+            if (wait := self._checked_from - self._clock.monotonic()) > 0:
+                raise Blocked(Reason.SETTLING, "Waiting out the delay before the check.", wait)
+            if self._change:
+                await self._account.require_in_sync(self._change)
+        except Blocked as waiting:
+            # Writing again is no progress until DNS shows that it helped.
+            if self._fault and not waiting.reason.is_fault:
+                raise Blocked(*self._fault, waiting.retry_after) from None
+            raise
         try:
             found = await survey(view, entry)
         except Blocked as failure:
             raise Blocked(failure.reason, failure.message, max(1.0, self._interval())) from None
         if found.lacking:
-            raise self._missing(found, entry)
+            missing = self._missing(found, entry)
+            self._fault = (missing.reason, missing.message) if missing.reason.is_fault else None
+            raise missing
         now = self._clock.monotonic()
-        self._missing_since = None
+        self._missing_since = self._fault = None
         self.ttl = min(max(found.ttl, entry.ttl if view.recursive_only else 0), _MAX_TTL)
         self._seen_at = now if self._seen_at is None else self._seen_at
         settle = settings.settle

@@ -6,7 +6,7 @@ import uuid
 
 import pytest
 
-from providers import CredentialsRefused, ProviderError, RecordRejected, Throttled
+from providers import CredentialsRefused, ProviderError, RecordRejected, Throttled, TxtRecord
 from providers.runtime import Runtime
 from solvers.reasons import Blocked, Reason
 from tests.lab.bind import Bind
@@ -323,3 +323,17 @@ async def test_a_stranger_with_a_service_of_its_own_takes_no_slot_and_adds_no_lo
     await stranger.publish(elsewhere, discard)
     stranger.sent_to_ca()
     assert sum(wait.retry_after for wait in await rig.ready(publication, own)) < 30
+
+
+async def test_500_records_that_trickle_in_over_a_minute_take_few_calls(rig):
+    account, script = await rig.scripted(batch_size=250, calls_per_second=4)
+    script.writes = False
+    done = []
+    for number in range(500):
+        record = TxtRecord(f"_acme-challenge.n{number}.example.test", digest())
+        done.append(account.submit("add", "example.test", record, lambda: True))
+        rig.clock.skip(0.12)
+        await asyncio.sleep(0.001)
+    await rig.hurried(asyncio.gather(*done))
+    assert sum(script.sizes("add")) == 500
+    assert len(script.calls) <= 8

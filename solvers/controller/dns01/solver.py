@@ -97,10 +97,16 @@ class Dns01Solver:
     def forget(self, key: str) -> None:
         self._holds.drop(key)
 
-    async def close(self) -> None:
+    async def close(self) -> bool:
+        now = self._term.clock.monotonic()
+        cut_short = any(
+            hold.publication.is_adding or now < (hold.late_until or 0.0)
+            for hold in self._holds.by_key.values()
+        )
         await self._accounts.close()
         await self._engine.close()
         self._clients.close()
+        return cut_short
 
     def _leads(self) -> bool:
         try:
