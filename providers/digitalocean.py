@@ -12,7 +12,7 @@ from providers.records import by_name
 from providers.rest import MAX_PAGES, Reply, RestProvider, header_value, relative_name
 
 _MIN_TTL = 30
-_GRANT = "Check the token, and give it the scopes domain:read, domain:create and domain:delete."
+_GRANT = "Check the token, and give it the scopes domain:read and domain:update."
 
 
 class DigitalOceanConfig(Config):

@@ -8,6 +8,13 @@ from aiohttp import web
 from tests.fakes.json_service import JsonService, Refusal, zone_holding
 from tests.lab.bind import quoted
 
+# Any one of a method's scopes will do.
+SCOPES = {
+    "GET": {"domain:read"},
+    "POST": {"domain:create", "domain:update"},
+    "DELETE": {"domain:delete", "domain:update"},
+}
+
 
 def refusal(status, kind, message, headers=None):
     return Refusal(status, {"id": kind, "message": message}, headers)
@@ -23,11 +30,12 @@ def full_name(zone, name):
 
 class FakeDigitalOcean(JsonService):
     rate_limit = (250, 60)
-    token, read_only_token = "dop_v1_" + "a" * 64, "dop_v1_" + "b" * 64
+    token = "dop_v1_" + "a" * 64
 
     def __init__(self, bind, host="127.0.0.1"):
         super().__init__(bind, host)
         self.zones = {}
+        self.scopes = {"domain:read", "domain:update"}
         self._ids = itertools.count(1_700_000_000)
 
     @property
@@ -49,10 +57,9 @@ class FakeDigitalOcean(JsonService):
         ]
 
     def authenticate(self, request, body):
-        given = request.headers.get("Authorization")
-        if given not in (f"Bearer {self.token}", f"Bearer {self.read_only_token}"):
+        if request.headers.get("Authorization") != f"Bearer {self.token}":
             raise refusal(401, "unauthorized", "Unable to authenticate you")
-        if given != f"Bearer {self.token}" and request.method != "GET":
+        if not self.scopes & SCOPES[request.method]:
             raise refusal(403, "forbidden", "You are not authorized to perform this operation")
 
     def too_many(self, until):

@@ -51,8 +51,9 @@ async def test_a_short_ttl_is_raised_to_the_minimum(cloud, client, record):
     assert cloud.bind.ttl(record.name) == 30
 
 
-@pytest.mark.parametrize("token", ["dop_v1_revoked", FakeDigitalOcean.read_only_token])
+@pytest.mark.parametrize("token", ["dop_v1_revoked", FakeDigitalOcean.token])
 async def test_a_refused_token_comes_with_the_scopes_it_needs(cloud, open_issuer, record, token):
+    cloud.scopes = {"domain:read"}
     client = await open_issuer("digitalocean", {"tokenSecretRef": token}, cloud.endpoints)
-    with pytest.raises(CredentialsRefused, match="domain:create"):
+    with pytest.raises(CredentialsRefused, match="domain:read and domain:update"):
         await client.add(ZONE, [record])
