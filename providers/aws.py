@@ -1,6 +1,7 @@
 """AWS identities: static keys, the process's own, a role on top of either, or a web identity."""
 
 import os
+import re
 import threading
 import time
 from collections.abc import Iterator
@@ -24,6 +25,7 @@ from providers.errors import (
     Throttled,
     ZoneNotFound,
 )
+from providers.redact import excerpt
 
 if TYPE_CHECKING:
     from mypy_boto3_route53 import Route53Client
@@ -48,6 +50,8 @@ _BAD_CREDENTIALS = {
     "IncompleteSignature": "the access key ID is malformed",
     "ExpiredToken": "the session has expired",
 }
+# The SDK names each new session of the process after the time, which would change the status.
+_SESSION_IN_ARN = re.compile(r"(:assumed-role/[^/\s]+)/\S+")
 
 # A session takes megabytes and is not thread-safe. Clients are.
 _sessions_lock = threading.Lock()
@@ -178,9 +182,18 @@ def explained(action: str, remedy: str = "") -> Iterator[None]:
         ) from None
 
 
+def _code_and_message(response: Any) -> tuple[str, str]:
+    # Route 53 has a second form for a refused batch, to which botocore gives no code. It keeps
+    # the message only if there is just one.
+    if listed := response.get("Messages"):
+        return "InvalidChangeBatch", listed.get("Message") or "it has several faults"
+    details = response.get("Error", {})
+    return details.get("Code", ""), details.get("Message") or ""
+
+
 def _refusal(error: exceptions.ClientError, action: str, remedy: str) -> ProviderError:
-    details = error.response.get("Error", {})
-    code, message = details.get("Code", ""), (details.get("Message") or "")[:300].rstrip(".")
+    code, message = _code_and_message(error.response)
+    message = excerpt(_SESSION_IN_ARN.sub(r"\1", message))
     if code in _THROTTLED:
         return Throttled(f"AWS asked for fewer calls ({code}).")
     if code in _BAD_CREDENTIALS:

@@ -1,6 +1,5 @@
 """Google Cloud DNS."""
 
-import random
 import re
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -33,7 +32,9 @@ from providers.errors import (
     Throttled,
     ZoneNotFound,
 )
+from providers.races import pauses
 from providers.records import by_name, strings
+from providers.redact import excerpt
 from providers.zones import HostedZone, ZoneChooser
 
 _TOKEN_URIS = (
@@ -42,7 +43,6 @@ _TOKEN_URIS = (
     "https://www.googleapis.com/oauth2/v4/token",
 )
 _TIMEOUT_SECONDS = 15
-_ATTEMPTS = 8
 # Listing a zone pays while a page saves this many reads of single names.
 _NAMES_PER_PAGE = 4
 
@@ -139,7 +139,7 @@ class CloudDns(Provider[CloudDnsConfig]):
             ) from None
         except auth_errors.RefreshError as error:
             raise (ProviderError if error.retryable else CredentialsRefused)(
-                f"Google gave no access token: {str(error.args[0])[:200].rstrip('.')}. "
+                f"Google gave no access token: {excerpt(str(error.args[0]))}. "
                 "Check that the service account and its key still exist."
             ) from None
         except requests.ReadTimeout:
@@ -160,9 +160,8 @@ class _Session(AuthorizedSession):
 
 def _swap(zone: Any, groups: dict[str, list[TxtRecord]], merge: Merge) -> None:
     """A deletion must equal the stored set, so a change fails if someone wrote since the read."""
-    for attempt in range(_ATTEMPTS):
-        # Rivals that retry in step would collide again.
-        time.sleep(random.uniform(0, 0.02 * (2**attempt - 1)))
+    for pause in pauses():
+        time.sleep(pause)
         stored = _read(zone, groups)
         change = zone.changes()
         for name, records in groups.items():
@@ -254,7 +253,7 @@ def _from_key(key: Secret, context: Context) -> Any:
 def _refusal(error: api_errors.GoogleAPICallError) -> ProviderError:
     reasons = {item.get("reason") for item in error.errors if isinstance(item, dict)}
     # The library puts the request's URL, with its page token, before the service's message.
-    detail = re.sub(r"^[A-Z]+ \S+: ", "", str(error.message))[:300].rstrip(".")
+    detail = excerpt(re.sub(r"^[A-Z]+ \S+: ", "", str(error.message)))
     answered = f"Cloud DNS answered HTTP {error.code}"
     if error.code == 429 or reasons & {"rateLimitExceeded", "userRateLimitExceeded"}:
         return Throttled("Cloud DNS asked for fewer calls.")

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from urllib.parse import quote, quote_plus
 
 _MAX_MESSAGE = 700
+_MAX_EXCERPT = 300
 # A shorter string would match ordinary words, and the gaps would give it away.
 _MIN_SECRET = 4
 _SENSITIVE_MEMBER = re.compile(
@@ -32,6 +33,13 @@ class Redactor:
         shown = "".join(c if c.isprintable() else " " for c in text[: _MAX_MESSAGE * 4])
         line = " ".join(shown.split())
         return line if len(line) <= _MAX_MESSAGE else line[: _MAX_MESSAGE - 3] + "..."
+
+
+def excerpt(text: str) -> str:
+    """The start of a service's message, in whole words: half of a secret would not be redacted."""
+    if len(text) > _MAX_EXCERPT:
+        text = text[: _MAX_EXCERPT + 1].rpartition(" ")[0]
+    return "".join(c if c.isprintable() else " " for c in text).strip(" .")
 
 
 def _parts(secret: str) -> Iterator[str]:

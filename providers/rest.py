@@ -6,7 +6,6 @@ to another host), and no error quotes a URL, a header or a body that the caller 
 
 import asyncio
 import math
-import random
 import urllib.request
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
@@ -25,12 +24,13 @@ from providers.errors import (
     RecordRejected,
     Throttled,
 )
+from providers.races import pauses
+from providers.redact import excerpt
 
 MAX_BODY_BYTES = 4 * 1024 * 1024
 MAX_PAGES = 50
 MAX_RETRY_AFTER_SECONDS = 3600
 TIMEOUT_SECONDS = 20
-_ATTEMPTS = 8
 _EGRESS = "Check egress rules, DNS and the proxy variables."
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
@@ -68,7 +68,7 @@ class Reply:
         self, detail: str = "", *, grant: str = "", retry_after: float | None = None
     ) -> ProviderError:
         """The error that this status calls for. `grant` is the remedy for refused credentials."""
-        detail = "".join(c if c.isprintable() else " " for c in detail[:300]).strip(" .")
+        detail = excerpt(detail)
         text = f"{self.service} answered HTTP {self.status}{': ' if detail else ''}{detail}."
         if self.status == 429:
             return Throttled(text, _bounded(self.headers.get("Retry-After", retry_after)))
@@ -160,9 +160,8 @@ class RestProvider(Provider[ConfigT]):
 
     async def attempts(self, what: str) -> AsyncIterator[None]:
         """Turns at a read-modify-write. Leave the loop on success; running out is an error."""
-        for attempt in range(_ATTEMPTS):
-            # Rivals that retry in step would collide again.
-            await asyncio.sleep(random.uniform(0, 0.02 * (2**attempt - 1)))
+        for pause in pauses():
+            await asyncio.sleep(pause)
             yield
         raise ProviderError(f"Another writer keeps changing {what} at {self.service}.")
 

@@ -1,6 +1,5 @@
 """Amazon Route 53."""
 
-import random
 import re
 import threading
 import time
@@ -28,11 +27,10 @@ from providers.errors import (
     RecordRejected,
     ZoneNotFound,
 )
+from providers.races import pauses
 from providers.records import by_name
 from providers.route53_sets import Change, RecordSet
 from providers.zones import HostedZone, ZoneChooser, within
-
-_ATTEMPTS = 8
 
 Planner = Callable[[Sequence[TxtRecord], Sequence[RecordSet]], list[Change]]
 
@@ -131,9 +129,8 @@ class Route53(Provider[Route53Config]):
     def _swap(self, zone_id: str, records: Sequence[TxtRecord], plan: Planner) -> str | None:
         groups = by_name(records)
         refused: tuple[list[Change], RecordRejected] | None = None
-        for attempt in range(_ATTEMPTS):
-            # Rivals that retry in step would collide again.
-            time.sleep(random.uniform(0, 0.02 * (2**attempt - 1)))
+        for pause in pauses():
+            time.sleep(pause)
             stored = self._read(zone_id, groups)
             changes = [c for name, group in groups.items() for c in plan(group, stored[name])]
             if not changes:

@@ -60,9 +60,11 @@ class FakeRoute53(FakeService):
 
     sync_seconds   how long a change is PENDING
     busy_seconds   how long after a write a zone answers PriorRequestNotComplete
+    lists_faults   whether a refused batch is spelt in the API's other form, which has no code
     """
 
     content_type = "text/xml"
+    lists_faults = False
 
     def __init__(self, bind=None, host="127.0.0.1", port=0, sync_seconds=0.0, busy_seconds=0.0):
         super().__init__(host, port)
@@ -132,6 +134,9 @@ class FakeRoute53(FakeService):
         return action, admit
 
     def spell(self, refusal, request):
+        if self.lists_faults and refusal.code == "InvalidChangeBatch":
+            messages = {"Message": refusal.message.split("; ")}
+            return _xml(refusal.code, {"Messages": messages, "RequestId": uuid.uuid4()})
         error = {"Type": "Sender", "Code": refusal.code, "Message": refusal.message}
         return _xml("ErrorResponse", {"Error": error, "RequestId": uuid.uuid4()})
 

@@ -151,6 +151,28 @@ async def test_one_bad_name_rejects_the_batch_so_that_it_can_be_split(aws, zone)
     assert not zone.at(good.name)
 
 
+async def test_a_refusal_that_lists_its_faults_is_a_lost_race_or_a_bad_record(aws, zone, bind):
+    one, aws.lists_faults = record(), True
+    aws.before(WRITE, lambda: aws.seed(zone, one.name, ['"rival"']))
+    async with with_keys(aws) as client:
+        await client.add(ZONE, [one])
+        assert bind.txt(one.name) == sorted(["rival", one.value])
+        for faults, shown in [("One fault", "One fault"), ("One; another", "several faults")]:
+            aws.fail(WRITE, 400, "InvalidChangeBatch", faults)
+            with pytest.raises(RecordRejected, match=shown):
+                await client.add(ZONE, [record()])
+
+
+async def test_a_denial_reads_the_same_in_each_new_session(aws, zone):
+    role = "arn:aws:sts::123456789012:assumed-role/dns"
+    async with with_keys(aws) as client:
+        for started in (1700000000, 1700000060):
+            denial = f"User: {role}/botocore-session-{started} is not authorized"
+            aws.fail(READ, 403, "AccessDenied", denial)
+            with pytest.raises(CredentialsRefused, match=f"User: {role} is not authorized"):
+                await client.add(ZONE, [record()])
+
+
 async def test_a_value_that_no_answer_would_carry_is_refused(aws, zone):
     crowded, weighted = record(), record()
     aws.seed(zone, crowded.name, [f'"{n}"' for n in range(8)], multivalue=True)

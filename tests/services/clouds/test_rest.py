@@ -9,6 +9,7 @@ from aiohttp.test_utils import RawTestServer
 
 from providers import CredentialsRefused, ProviderError, RecordRejected, Throttled, rest
 from providers.errors import ProviderTimeout
+from providers.redact import Redactor
 from tests.lab.bind import free_port
 
 # Loopback, but not one of the names that always bypass a proxy.
@@ -54,6 +55,13 @@ async def test_an_answer_is_bounded_after_decompression(client, serve):
     server = await serve(body=body, headers={"Content-Encoding": "gzip"})
     with pytest.raises(ProviderError, match="more than 4 MiB"):
         await client.request("GET", server.url)
+
+
+def test_a_long_message_is_never_cut_in_the_middle_of_a_secret():
+    secret = "QZ" * 20
+    for padding in range(250, 310):
+        error = rest.Reply("Service", 401, {}, b"").error(f"{'x' * padding} {secret} is wrong")
+        assert "Q" not in Redactor([secret]).clean(str(error))
 
 
 async def test_a_slow_answer_is_a_timeout(client, serve, monkeypatch):
