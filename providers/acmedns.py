@@ -4,6 +4,7 @@ import asyncio
 import re
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import msgspec
@@ -23,6 +24,7 @@ _SPACING_SECONDS = 1.05
 
 # The server dates its two slots in whole seconds, and on a tie may overwrite the newer one. So
 # writes are spaced across every config of an account, and from those of the previous process.
+# The key is the username: a subdomain is public, so any tenant could use up its turns.
 _STARTED = time.monotonic()
 _last_write: dict[str, float] = {}
 
@@ -61,11 +63,11 @@ class AcmeDns(RestProvider[AcmeDnsConfig]):
             if not re.fullmatch(r"[-_A-Za-z0-9]{43}", record.value):
                 raise RecordRejected("acme-dns takes only DNS-01 digests (43 characters).")
             account = self._account(record)
-            await _take_turn(account.subdomain)
+            await _take_turn(account.username)
             try:
                 await self._update(account, record)
             finally:
-                _last_write[account.subdomain] = time.monotonic()
+                _last_write[account.username] = time.monotonic()
 
     async def remove(self, zone: str, records: Sequence[TxtRecord]) -> None:
         """acme-dns has no delete. A later write takes the value's slot."""
@@ -108,9 +110,9 @@ class AcmeDns(RestProvider[AcmeDnsConfig]):
         raise ConfigError(f"account: the file has no entry for {domain}. {_SHAPE}")
 
 
-async def _take_turn(subdomain: str) -> None:
+async def _take_turn(username: str) -> None:
     while True:
-        wait = _last_write.get(subdomain, _STARTED) + _SPACING_SECONDS - time.monotonic()
+        wait = _last_write.get(username, _STARTED) + _SPACING_SECONDS - time.monotonic()
         if wait <= 0:
             break
         await asyncio.sleep(wait)
@@ -118,17 +120,16 @@ async def _take_turn(subdomain: str) -> None:
     for other, written in list(_last_write.items()):
         if written + _SPACING_SECONDS < now:
             _last_write.pop(other, None)
-    _last_write[subdomain] = now
+    _last_write[username] = now
 
 
 def _parse_host(text: str) -> URL:
-    try:
+    # A URL decodes its host only when asked, so that can fail too.
+    with suppress(ValueError):
         url = URL(text.strip().rstrip("/"))
-    except ValueError:
-        url = URL()
-    if url.scheme not in ("http", "https") or not url.host or url.query_string or url.fragment:
-        raise ConfigError("host must be a URL such as https://auth.example.com.")
-    return url
+        if url.scheme in ("http", "https") and url.host and not (url.query_string or url.fragment):
+            return url
+    raise ConfigError("host must be a URL such as https://auth.example.com.")
 
 
 def _parse_accounts(text: str) -> dict[str, _Account | None]:

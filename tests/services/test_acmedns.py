@@ -1,5 +1,6 @@
 """acme-dns, against a fake that keeps the real server's two slots."""
 
+import asyncio
 import json
 from dataclasses import replace
 
@@ -74,6 +75,18 @@ async def test_quick_writes_from_separate_configs_evict_the_oldest(server):
         async with connect(server, {DOMAIN: account}) as client:
             await client.add(ZONE, [one])
     assert [evicted for *_, evicted in server.writes] == ["", "", *(r.value for r in records[:2])]
+
+
+async def test_naming_someone_elses_subdomain_does_not_use_up_their_turn(server, monkeypatch):
+    monkeypatch.setattr(acmedns, "_SPACING_SECONDS", 3600)
+    monkeypatch.setattr(acmedns, "_STARTED", float("-inf"))
+    owner = server.register()
+    async with connect(server, server.register() | {"subdomain": owner["subdomain"]}) as client:
+        with pytest.raises(CredentialsRefused):
+            await client.add(ZONE, [through(owner)])
+    async with connect(server, owner) as client:
+        await asyncio.wait_for(client.add(ZONE, [through(owner)]), 30)
+    assert len(server.writes) == 1
 
 
 SHAPES = {
