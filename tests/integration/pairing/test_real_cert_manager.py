@@ -1,14 +1,15 @@
 """The switch in both directions, with a real cert-manager. These need CERT_MANAGER_BIN."""
 
-from tests.integration.pairing.test_solver_challenge import ask, wait_accept_delete
 from tests.integration.pairing.tools import (
     FINALIZER,
     QUICK_DNS,
+    ask,
     exactly,
     held,
     path_to,
     rule,
     users_ingress,
+    wait_accept_delete,
 )
 from tests.lab.cert_manager import USER, WITHOUT_CHALLENGES
 from tests.lab.issuer import certificate_names, gateway, http01, rfc2136
@@ -16,17 +17,6 @@ from tests.lab.layout import spare_address
 from tests.lab.waiting import consistently, eventually
 
 GATEWAY_API = "--enable-gateway-api"
-# Without this cert-manager sleeps for a minute before it accepts a DNS-01 challenge.
-DNS = rfc2136() | {"waitInsteadOfSelfCheck": "2s"}
-
-
-async def all_presented(tenant, count):
-    async def presented():
-        statuses = [each.get("status", {}) for each in await tenant.list("challenges")]
-        assert [status.get("presented") for status in statuses] == [True] * count, statuses
-        return True
-
-    await eventually(presented)
 
 
 async def assert_issued_at_the_first_try(tenant, cert_manager, certificates):
@@ -40,14 +30,16 @@ async def assert_issued_at_the_first_try(tenant, cert_manager, certificates):
 async def test_challenges_caught_in_its_duplicate_pod_loop_become_valid_after_the_switch(
     cert_manager, tenant, install, api_proxy, audit
 ):
-    api_proxy.delay_watch("pods", 0.5)
+    api_proxy.delay_watch("pods", 2)
     peer = await cert_manager.start(via=api_proxy)
     await cert_manager.issuer()
     certificate = await cert_manager.certificate(*tenant.hosts(3))
 
-    def looping():
+    async def looping():
+        reasons = [c.get("status", {}).get("reason", "") for c in await tenant.list("challenges")]
+        assert any("multiple existing challenge solver pods" in each for each in reasons), reasons
         made = audit.creates("pods", tenant.namespace, user=USER)
-        return "multiple existing challenge solver pods" in peer.log and len(made) >= 9
+        return len(made) >= 9
 
     await eventually(looping, timeout=120)
     peer.kill()
@@ -61,7 +53,7 @@ async def test_challenges_caught_in_its_duplicate_pod_loop_become_valid_after_th
     assert not controller.complaints()
 
 
-async def every_kind_of_solver(tenant, cert_manager, dns, annotations):
+async def every_kind_of_solver(tenant, cert_manager, zones, annotations):
     """Returns the user's Ingress, and the names of each Certificate."""
     site = users_ingress(rule(tenant.host("edited"), path_to("web")))
     await tenant.create(site)
@@ -69,25 +61,32 @@ async def every_kind_of_solver(tenant, cert_manager, dns, annotations):
         "ingress": http01(),
         "gateway": gateway(),
         "edited": http01(name="site", ingressClassName=None),
-        "dns": dns,
+        "dns": rfc2136(),
     }
     certificates = {}
     for name, solver in solvers.items():
         await cert_manager.issuer(solver, name, annotations=annotations)
         certificate = await cert_manager.certificate(tenant.host(name), issuer=name)
         certificates[certificate] = [tenant.host(name)]
-    await all_presented(tenant, len(solvers))
+
+    async def presented():
+        statuses = [each.get("status", {}) for each in await tenant.list("challenges")]
+        # cert-manager says so of a record only after the minute that it sleeps.
+        assert sum(status.get("presented", False) for status in statuses) >= 3, statuses
+        return await zones.lookup(f"_acme-challenge.{tenant.host('dns')}")
+
+    await eventually(presented)
     return site, certificates
 
 
 async def test_the_switch_finishes_and_removes_what_it_presented_with_each_solver(
-    cert_manager, tenant, install, audit
+    cert_manager, tenant, install, zones
 ):
-    # With no resolver to ask, its self-checks never pass.
-    nowhere = f"{spare_address()}:53"
-    peer = await cert_manager.start(GATEWAY_API, f"--acme-http01-solver-nameservers={nowhere}")
-    site, certificates = await every_kind_of_solver(tenant, cert_manager, rfc2136(), QUICK_DNS)
+    await zones.point(tenant.host("*"), spare_address())
+    peer = await cert_manager.start(GATEWAY_API)
+    site, certificates = await every_kind_of_solver(tenant, cert_manager, zones, QUICK_DNS)
     peer.kill()
+    await zones.point(tenant.host("*"))
     assert all(c["metadata"]["finalizers"] == [FINALIZER] for c in await tenant.list("challenges"))
 
     await cert_manager.start(WITHOUT_CHALLENGES)
@@ -100,13 +99,11 @@ async def test_the_switch_finishes_and_removes_what_it_presented_with_each_solve
 
 
 async def test_a_switch_back_during_issuance_loses_no_certificate(
-    cert_manager, tenant, install, embed
+    cert_manager, tenant, install, embed, zones
 ):
     peer = await cert_manager.start(WITHOUT_CHALLENGES)
     running = await embed(elect=True)
-    # The wait holds the challenge for us. For cert-manager it starts from our presentedAt.
-    dns = rfc2136() | {"waitInsteadOfSelfCheck": "30s"}
-    site, certificates = await every_kind_of_solver(tenant, cert_manager, dns, held())
+    site, certificates = await every_kind_of_solver(tenant, cert_manager, zones, held())
 
     await running.stop()
     draining = await embed("--drain", elect=True)
@@ -150,7 +147,7 @@ async def test_an_install_that_drains_or_takes_only_native_work_does_not_disturb
     cert_manager, tenant, install, new_install, embed, issuer, audit
 ):
     await cert_manager.start()
-    await cert_manager.issuer(DNS)
+    await cert_manager.issuer()
     staged = await new_install(tenant)
     await embed("--drain", "--sources=cert-manager", of=staged)
     await embed("--sources=native")

@@ -1,6 +1,6 @@
 """The ways to the solver pod: Gateway routes, path and Service types, and no pod at all."""
 
-import asyncio
+import itertools
 from collections import Counter
 
 import aiohttp
@@ -46,27 +46,26 @@ async def test_twelve_routes_all_validate_and_none_ever_lacks_its_backend(
     await order.finalize()
 
 
-async def test_a_route_cache_that_stays_empty_for_a_thousand_passes_makes_one_route(
+async def test_a_route_cache_that_stays_empty_for_a_thousand_passes_makes_one_route_each(
     tenant, install, embed, new_issuer, audit
 ):
     await tenant.leave_pods_alone()
     running = await embed()
-    await (await new_issuer(gateway())).order()
-    await exactly(1, tenant.list, "httproutes")
+    await (await new_issuer(gateway())).order(*tenant.hosts(10))
+    await exactly(10, tenant.list, "httproutes")
+    await running.idle()
     cluster = running.controller.cluster
-    (service,) = cluster.services
 
-    for _ in range(1000):
+    for _ in range(100):
         cluster.http_routes.replace(tenant.namespace, (), None)
-        for listener in cluster.services.listeners:
+        for listener, service in itertools.product(cluster.services.listeners, cluster.services):
             listener(service, service)
-        while not running.controller.idle:
-            await asyncio.sleep(0.002)
+        await running.idle()
 
     requests = audit.requests("httproutes", tenant.namespace, user=install.user)
     verbs = Counter(request.verb for request in requests)
-    assert verbs["get"] >= 990
-    assert (verbs["create"], verbs["delete"]) == (1, 0)
+    assert verbs["get"] >= 1000
+    assert (verbs["create"], verbs["delete"]) == (10, 0)
 
 
 @pytest.mark.exclusive

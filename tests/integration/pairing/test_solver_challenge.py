@@ -12,13 +12,16 @@ from cryptography import x509
 
 from tests.integration.pairing.tools import (
     NO_SUCH_IMAGE,
-    QUICK_DNS,
     Seeder,
+    ask,
     exactly,
     held,
+    kubectl,
     leave_as_cert_manager,
     let_go,
     name_of,
+    wait_accept_delete,
+    wait_until_ready,
     write_as_cert_manager,
 )
 from tests.lab.api import write_kubeconfig
@@ -29,33 +32,6 @@ from tests.lab.tenant import has_condition
 from tests.lab.waiting import eventually
 
 PAGE = REPO / "docs/solverchallenge.md"
-
-
-async def ask(tenant, order, annotations=QUICK_DNS):
-    """A SolverChallenge in place of the order's unsent Challenge."""
-    fields = ("type", "dnsName", "token", "key", "solver")
-    spec = {field: order.challenge["spec"][field] for field in fields}
-    metadata = {"name": order.name, "annotations": annotations}
-    return await tenant.create({"kind": "SolverChallenge", "metadata": metadata, "spec": spec})
-
-
-async def kubectl(tenant, *arguments):
-    return (await run("kubectl", "-n", tenant.namespace, *arguments)).stdout
-
-
-async def wait_accept_delete(tenant, order):
-    await kubectl(
-        tenant, "wait", "--for=condition=Ready", "--timeout=90s", "solverchallenge", order.name
-    )
-    assert await order.at_ca() == ["pending"]
-    await order.issuer.account.call(order.challenge["spec"]["url"], {})
-
-    async def decided():
-        return await order.at_ca() != ["pending"]
-
-    await eventually(decided)
-    await order.finalize()
-    await tenant.delete("solverchallenges", order.name)
 
 
 async def conditions(tenant, order):
@@ -89,7 +65,7 @@ async def test_a_certificate_comes_of_create_wait_accept_and_delete_with_no_cert
 @pytest.mark.parametrize(
     ("solver", "labels"), [(http01(), ["a", "b"]), (rfc2136(), ["a", "*.a"])], ids=["http", "dns"]
 )
-async def test_the_example_issuer_gets_a_certificate_with_only_an_editors_rights(
+async def test_the_example_issuer_gets_a_certificate_with_rights_to_nothing_else(
     solver, labels, tenant, install, embed, zones, tmp_path
 ):
     await embed("--sources=native")
@@ -217,9 +193,7 @@ async def test_a_drain_keeps_a_ready_one_until_its_issuer_deletes_it(
     running = await embed()
     order, late = [await issuer.order(create=False) for _ in range(2)]
     await ask(tenant, order)
-    await kubectl(
-        tenant, "wait", "--for=condition=Ready", "--timeout=90s", "solverchallenge", order.name
-    )
+    await wait_until_ready(tenant, order)
     await running.stop()
     await ask(tenant, late)
 

@@ -3,6 +3,7 @@
 import zlib
 
 from tests.lab.api import owner_reference
+from tests.lab.install import run
 from tests.lab.layout import IMAGE, INGRESS_CLASS, spare_address
 from tests.lab.waiting import eventually
 
@@ -50,6 +51,37 @@ async def presented(order):
         return True
 
     await eventually(all_presented)
+
+
+async def ask(tenant, order, annotations=QUICK_DNS):
+    """A SolverChallenge in place of the order's unsent Challenge."""
+    fields = ("type", "dnsName", "token", "key", "solver")
+    spec = {field: order.challenge["spec"][field] for field in fields}
+    metadata = {"name": order.name, "annotations": annotations}
+    return await tenant.create({"kind": "SolverChallenge", "metadata": metadata, "spec": spec})
+
+
+async def kubectl(tenant, *arguments):
+    return (await run("kubectl", "-n", tenant.namespace, *arguments)).stdout
+
+
+async def wait_until_ready(tenant, order):
+    await kubectl(
+        tenant, "wait", "--for=condition=Ready", "--timeout=90s", "solverchallenge", order.name
+    )
+
+
+async def wait_accept_delete(tenant, order):
+    await wait_until_ready(tenant, order)
+    assert await order.at_ca() == ["pending"]
+    await order.issuer.account.call(order.challenge["spec"]["url"], {})
+
+    async def decided():
+        return await order.at_ca() != ["pending"]
+
+    await eventually(decided)
+    await order.finalize()
+    await tenant.delete("solverchallenges", order.name)
 
 
 def path_to(service, path="/", port=80, path_type="Prefix"):
