@@ -2,6 +2,7 @@
 PYTHON ?= python3
 # The tests mostly wait, so there are more workers than cores.
 WORKERS ?= 4
+SCHEDULES ?= 100000
 # The lab runs as root. With `SUDO=` it uses a user namespace, which is enough for the light node.
 SUDO ?= $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=$(PASSED))
 PASSED := LAB_CACHE,CERT_MANAGER_BIN,PIP_INDEX_URL,http_proxy,https_proxy,no_proxy
@@ -18,7 +19,7 @@ UV_INSTALL = $(BIN)/uv pip install -q --system-certs --python $(BIN)/python \
 AS_ROOT = $(SUDO) $(if $(SUDO),env PYTHONPYCACHEPREFIX=/var/cache/acme-solver) $(BIN)/python -m
 PYTEST = $(BIN)/pytest -q --tb=short --durations=8 $(ARGS)
 
-.PHONY: help demo test test-local test-integration test-e2e lint bench image manifests lock \
+.PHONY: help demo test test-local test-integration test-e2e lint bench soak image manifests lock \
 	setup-demo setup-test
 
 help:
@@ -26,6 +27,7 @@ help:
 	@echo 'make test                 run every test (or test-local, test-integration, test-e2e)'
 	@echo 'make lint                 ruff, mypy and import-linter'
 	@echo 'make bench [ARGS=NAME]    run the benchmarks; ARGS=--list names them'
+	@echo 'make soak                 100,000 simulated schedules, then faults on the real node'
 	@echo 'make image IMAGE=NAME     build the image with docker, podman or buildah'
 	@echo 'make manifests            regenerate the kustomize base from the chart'
 	@echo 'make lock                 pin the newest versions in requirements.lock'
@@ -70,6 +72,10 @@ lint: .venv/installed
 
 bench: setup-test
 	$(AS_ROOT) tests.benchmarks $(ARGS)
+
+soak: setup-test
+	$(BIN)/python -m tests.simulation --schedules $(SCHEDULES) --jobs $$(nproc)
+	$(AS_ROOT) tests.soak.faults
 
 image:
 	$(if $(IMAGE),,$(error Name the image: make image IMAGE=registry.example.com/acme-solver:0.1.0))
