@@ -78,8 +78,13 @@ class AcmeClient:
 
     async def accept(self, url: str, before_sending: Callable[[], None]) -> None:
         """Tell the CA to validate. Challenges in two namespaces may share the URL."""
-        async with self._accepting.setdefault(url, asyncio.Lock()):
+        turn = self._accepting.setdefault(url, asyncio.Lock())
+        had_to_wait = turn.locked()
+        async with turn:
             if url not in self._accepted:
+                if had_to_wait:
+                    # By now the caller's check is old.
+                    raise _unavailable("an accept of the same challenge has just failed")
                 self._require_success(await self._post("accept", url, b"{}", before_sending))
                 self._accepted[url] = None
         if len(self._accepted) > _ACCEPTS_REMEMBERED:

@@ -167,19 +167,14 @@ class Controller:
 
     async def _read_journals(self) -> None:
         """A standby's cache may lag, and a leader must know of all the work that it inherits."""
-        leases = self.cluster.leases
+        leases, namespace = self.cluster.leases, self._settings.lease_namespace
         while True:
             try:
-                found = await self._api.list(
-                    leases.kind, self._settings.lease_namespace, leases.selector
-                )
+                listed = await self._api.list_with_version(leases.kind, namespace, leases.selector)
+                return leases.replace(namespace, *listed)
             except ApiError as error:
                 log.info("Cannot list the challenge Leases yet", cause=error.message)
                 await self._clock.sleep(self._settings.retry_period)
-            else:
-                for lease in found:
-                    leases.discover(lease)
-                return
 
     def _step_down(self) -> None:
         self._triggers = self._queue = None

@@ -113,10 +113,13 @@ class Cache(Generic[T]):
 
     def apply(self, scope: str, event: str, obj: T) -> None:
         """Take in a watch event."""
+        if event == "DELETED":
+            self._known_gone.discard(obj.metadata.uid)
+        if _version(obj) <= self._watched_to.get(scope, 0):
+            return
         self._watched_to[scope] = _version(obj)
         old = self._objects.get(_ref(obj))
         if event == "DELETED":
-            self._known_gone.discard(obj.metadata.uid)
             if old and _version(old) <= _version(obj):
                 self._drop(old)
             self._remember(obj)
@@ -126,16 +129,14 @@ class Cache(Generic[T]):
 
     def replace(self, scope: str, listed: Sequence[T], version: str | None) -> None:
         """Take in a whole list. No version means that the scope holds nothing that we can see."""
-        fresh = {_ref(obj) for obj in listed}
         if version is not None and int(version) < self._watched_to.get(scope, 0):
-            # The cluster was restored from a backup, so nothing that we hold is newer.
-            self.replace(scope, (), None)
+            return
+        fresh = {_ref(obj) for obj in listed}
         for old in [o for o in self if scope in ("", o.metadata.namespace)]:
             if _ref(old) not in fresh and (version is None or _version(old) <= int(version)):
                 self._drop(old)
                 self._notify(old, None)
-        if version is not None:
-            self._watched_to[scope] = int(version)
+        self._watched_to[scope] = int(version or 0)
         for obj in listed:
             previous = self._objects.get(_ref(obj))
             if self._store(obj):

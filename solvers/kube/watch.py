@@ -36,6 +36,7 @@ class Watch(Generic[T]):
         self._clock = clock
         self._may_be_forbidden = may_be_forbidden
         self._version: str | None = None
+        self._reached = 0
         self._failures = 0
 
     async def run(self) -> NoReturn:
@@ -54,6 +55,10 @@ class Watch(Generic[T]):
                 cache.kind, self._scope, cache.selector
             )
             cache.served, cache.refusal = True, None
+            if int(version) < self._reached:
+                # The cluster was restored from a backup, so nothing that we hold is newer.
+                cache.replace(self._scope, (), None)
+            self._reached = int(version)
             cache.replace(self._scope, listed, version)
             del listed
             self._version = version
@@ -63,6 +68,7 @@ class Watch(Generic[T]):
             async for event, obj in events:
                 self._failures = 0
                 self._version = obj.metadata.resource_version
+                self._reached = int(self._version)
                 cache.apply(self._scope, event, obj)
 
     def _recover(self, error: ApiError) -> float:

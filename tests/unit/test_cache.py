@@ -1,9 +1,11 @@
 import pytest
 
+from solvers.clock import Clock
 from solvers.kube import kinds
 from solvers.kube.cache import Cache
 from solvers.kube.errors import ApiError
 from solvers.kube.objects import Meta, Pod
+from solvers.kube.watch import Watch
 
 
 def pod(version, uid="first", labels=None):
@@ -71,9 +73,27 @@ def test_a_relist_announces_what_went_and_keeps_what_is_newer_than_the_list(cach
     assert (list(cache), cache.heard) == ([], [(pod(15), None)])
 
 
-def test_a_cluster_restored_from_a_backup_replaces_what_seemed_newer(cache):
-    cache.apply("", "ADDED", pod(90))
-    cache.replace("", [pod(5)], "6")
+def test_a_watch_that_is_behind_a_list_brings_nothing_back(cache):
+    cache.replace("", [], "20")
+    cache.apply("", "ADDED", pod(11))
+    assert list(cache) == []
+
+
+async def test_a_cluster_restored_from_a_backup_replaces_what_seemed_newer(cache):
+    lists = [([pod(90)], "90"), ([pod(5)], "6")]
+
+    class Restored:
+        async def list_with_version(self, *_):
+            return lists.pop(0)
+
+        async def watch(self, *_):
+            if lists:
+                raise ApiError(504, "Too large resource version")
+            yield "BOOKMARK", pod(7)
+            raise EOFError
+
+    with pytest.raises(EOFError):
+        await Watch(Restored(), cache, "", Clock(), may_be_forbidden=False).run()
     assert list(cache) == [pod(5)]
 
 
