@@ -54,6 +54,9 @@ class Solver(Protocol):
     `ApiError` and `Conflict` are left to the reconciler.
     """
 
+    def vet(self, work: Work) -> None:
+        """Refuse settings that can never work, with no I/O, before the challenge takes a slot."""
+
     async def present(self, work: Work) -> None:
         """Journal the answer, then make it available. It runs on every pass, to repair."""
 

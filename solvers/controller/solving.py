@@ -89,6 +89,8 @@ class Solving:
     def _admit(self, work: Work, progress: Progress) -> None:
         challenge, claim = work.challenge, work.claim
         admission = self._admissions[challenge.type]
+        if progress.admitted_at is None and not claim.stored:
+            self._solvers[challenge.type].vet(work)
         if claim.journal.phase is not Phase.ACCEPTING and not admission.request(
             challenge.key, challenge.namespace, has_objects=claim.stored
         ):

@@ -30,6 +30,11 @@ class Dns01Solver:
         self._holds = Holds(term, self._engine, self._accounts)
         self._cleanup = Cleanup(term, self._engine, self._clients, self._holds)
 
+    def vet(self, work: Work) -> None:
+        block = work.challenge.solver_config
+        read_choice(block, work.issuer)
+        read_settings(block, work.issuer, self._term.settings)
+
     async def present(self, work: Work) -> None:
         hold = self._hold_for(work)
         publication = hold.publication

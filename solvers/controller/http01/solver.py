@@ -46,6 +46,9 @@ class Http01Solver:
         self._editor = IngressEditor(term)
         self._memory: dict[str, _Memory] = {}
 
+    def vet(self, work: Work) -> None:
+        read_settings(work.challenge.solver_config, work.issuer.options)
+
     async def present(self, work: Work) -> None:
         term, challenge = self._term, work.challenge
         settings = read_settings(challenge.solver_config, work.issuer.options)
