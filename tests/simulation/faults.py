@@ -269,7 +269,13 @@ def take_the_name(world):
     if obj:
         world.api.delete(plural, obj, 0)
         squatter = _copy(world, plural, obj, name=obj["metadata"]["name"])
-        world.faults.later(world.random.choice((1, 30)), world.remove_foreign, plural, squatter)
+        world.faults.later(world.random.choice((1, 30)), _leave, world, plural, squatter, obj)
+
+
+def _leave(world, plural, squatter, ousted):
+    # As a faithful copy it may have been giving the answer.
+    world.guarantees.note_damage(world.issuers.requests[owner(ousted)].authorization)
+    world.api.delete(plural, squatter, 0)
 
 
 def duplicate(world):

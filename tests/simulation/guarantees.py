@@ -1,9 +1,10 @@
 """The six guarantees, checked on each request that the controller sends and each change it makes.
 
-Only these limits are allowed for, since no controller can do better:
+Only these limits are allowed for:
 
 - A validation may fail if another party broke the answer after the last check, or deleted the
   Challenge. A write that was sent rightly and lands late counts as another party's.
+- An accept follows its check within five seconds, not counting a pause or a stalled request.
 - A record may stay if its provider cannot delete, or if credentials or provider were lost and the
   exact record was reported.
 - With a cap on parked work, live work may be given up, unless the CA was sent to it.
@@ -81,14 +82,12 @@ class Guarantees:
             obj = self._api.get(*target[:3])
             if obj and condition(decode(body), "Ready").get("status") == "True":
                 request = self._world.issuers.requests[uid(obj)]
-                grounds = Grounds(self._checked_at(replica, request.authorization), [request])
+                grounds = Grounds(self._fresh_check(replica, request.authorization), [request])
         return partial(self._land, effect, self._world.loop.now, grounds)
 
     def on_accept(self, replica, authorization):
         self._require_leader(replica, "an accept")
-        checked_at = self._checked_at(replica, authorization)
-        delayed = self._world.faults.delayed_until.get(replica, 0)
-        if checked_at is None or self._world.loop.now - max(checked_at, delayed) > _JUST_BEFORE:
+        if (checked_at := self._fresh_check(replica, authorization)) is None:
             self._fail(NO_WASTED_VALIDATION, f"{authorization.token} is accepted with no check")
         requests = [
             request
@@ -160,14 +159,16 @@ class Guarantees:
         if "cannot be fulfilled" in text or "already exists" in text:
             self._fail(TRUE_STATUS, f"a write conflict is reported: {text}")
 
-    def _checked_at(self, replica, authorization):
-        """When this replica last looked, if all that it asked gave the answer."""
+    def _fresh_check(self, replica, authorization):
+        """When this replica last found the answer wherever it can look; None unless just now."""
         if authorization.type == "HTTP-01":
-            return replica.passed_checks.get(authorization.token)
-        seen = [replica.sightings.get((authorization.record, s), (0, ())) for s in SERVERS]
-        if all(authorization.answer in values for _, values in seen):
-            return min(at for at, _ in seen)
-        return None
+            times = [replica.passed_checks.get(authorization.token)]
+        else:
+            times = [replica.sightings.get((authorization.answer, server)) for server in SERVERS]
+        if None in times:
+            return None
+        since = max(min(times), self._world.faults.delayed_until.get(replica, 0))
+        return min(times) if self._world.loop.now - since <= _JUST_BEFORE else None
 
     def _is_relied_on(self, value):
         return any(
@@ -261,7 +262,7 @@ class Guarantees:
         presented = status.get("presented") or condition(new, "Presented").get("status") == "True"
         if presented and not self._was_presented(authorization):
             self._fail(TRUE_STATUS, f"{uid(new)} is called presented, and never was")
-        if condition(new, "Ready").get("status") == "True":
+        if [condition(obj, "Ready").get("status") == "True" for obj in (old, new)] == [False, True]:
             grounds = self.grounds_of_write
             if grounds is None or grounds.checked_at is None:
                 self._fail(NO_WASTED_VALIDATION, f"{uid(new)} is called Ready with no check")

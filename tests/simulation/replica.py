@@ -56,7 +56,7 @@ class Replica:
         self.passed_checks = {}
         """For each token, when its last HTTP self-check passed."""
         self.sightings = {}
-        """For each name and server, when it was last asked and what it showed."""
+        """For each TXT value and server, when that server last showed it."""
         context = Context()
         context.run(PROCESS.set, self)
         outside = Outside(

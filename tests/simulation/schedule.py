@@ -3,8 +3,9 @@
 import asyncio
 
 from tests.simulation import faults
+from tests.simulation.api_server import stamp
 from tests.simulation.cluster import condition, uid
-from tests.simulation.guarantees import NO_LOOPS, TRUE_STATUS
+from tests.simulation.guarantees import LEASE_NAMESPACE, NO_LOOPS, TRUE_STATUS
 from tests.simulation.obstacles import OBSTACLES
 from tests.simulation.zone import PROVIDERS
 
@@ -36,7 +37,8 @@ async def schedule(world, types=None, kinds=None, replicas=None):
         # A few kinds at a time meet each other far more often than all kinds at once would.
         kinds = random.sample(kinds, random.choice((2, 4, 8)))
     await asyncio.sleep(0.25)
-    world.faults.plan(random.choices(kinds, k=random.randint(2, 8)))
+    count = 16 if random.random() < 0.05 else random.randint(2, 8)
+    world.faults.plan(random.choices(kinds, k=count))
 
     if random.random() < 0.06:
         type_ = random.choice(world.types)
@@ -65,7 +67,14 @@ async def require_patience(world, type_, reason):
     for request in world.issuers.live():
         obj = world.issuers.object_of(request)
         shown = condition(obj, "Ready").get("reason") or obj.get("status", {}).get("reason", "")
-        if request.authorization.type == type_ and not shown.startswith(
-            (reason, *_WAITS_FOR_ANOTHER)
-        ):
+        allowed = (reason, *_WAITS_FOR_ANOTHER)
+        if world.settings.max_parked <= 1 and _began_lately(world, request):
+            # Past the cap on parked work, challenges take turns, and each turn starts afresh.
+            allowed += ("Presenting", "PodStarting", "Settling")
+        if request.authorization.type == type_ and not shown.startswith(allowed):
             world.fail(TRUE_STATUS, f"{uid(obj)} is held up by {reason}, and shows {shown!r}")
+
+
+def _began_lately(world, request):
+    lease = world.api.get("leases", LEASE_NAMESPACE, request.solver_name)
+    return lease and lease["metadata"]["creationTimestamp"] > stamp(int(world.wall_time()) - 60)

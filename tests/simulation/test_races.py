@@ -215,16 +215,61 @@ async def test_a_shutdown_between_two_passes_is_not_clean_while_a_write_is_under
     world.issuers.delete(request)
 
 
+async def require_a_steady_status_while_records_get_lost(world, count):
+    with wrong_zone(world) as reason:
+        requests = [order(world, name=f"name{number}") for number in range(count)]
+
+        def all_show_it():
+            statuses = (world.issuers.object_of(request).get("status", {}) for request in requests)
+            return all(status.get("reason", "").startswith(reason) for status in statuses)
+
+        await until(all_show_it)
+        for _ in range(400):
+            await asyncio.sleep(1)
+            assert all_show_it()
+
+
 @race
 async def test_writing_a_lost_record_again_does_not_hide_the_fault_from_the_status(world):
     world.provider, world.zone.lags = "syncing", (0, 0, 4)
-    with wrong_zone(world) as reason:
-        request = order(world)
+    await require_a_steady_status_while_records_get_lost(world, 1)
 
-        def shown():
-            return world.issuers.object_of(request).get("status", {}).get("reason", "")
 
-        await until(lambda: shown().startswith(reason))
-        for _ in range(200):
-            await asyncio.sleep(1)
-            assert shown().startswith(reason)
+@race
+async def test_waiting_for_a_slot_to_write_it_again_does_not_hide_the_fault_either(world):
+    world.provider = "two-slots"
+    await require_a_steady_status_while_records_get_lost(world, 2)
+
+
+@race
+async def test_a_new_leader_does_not_work_under_a_lease_that_is_already_gone(world):
+    leader = await elect(world)
+    standby = world.start()
+    request = order(world)
+    await asyncio.sleep(2.5)
+    held = ("leases", "challenges")
+    standby.watches_held_until |= dict.fromkeys(held, world.loop.now + 100)
+    world.issuers.delete(request)
+    await until(lambda: len(world.api.all("leases")) == 1)
+    leader.controller.stop()
+
+
+@race
+async def test_ready_is_not_written_on_an_old_check_after_a_status_write_failed(world):
+    order(world, "ingress", native=True)
+
+    def refuse_status(call):
+        if call.what.startswith("PATCH") and world.loop.now < 25:
+            call.failure = "refused"
+
+    world.faults.traps.append(refuse_status)
+
+
+@race
+async def test_a_conflict_with_its_own_renewal_does_not_keep_a_leader_from_resigning(world):
+    leader = await elect(world)
+    await intercept(world, "PUT leases acme-solver-leader", way_there=0.5)
+    leader.controller.stop()
+    await intercept(world, "PUT leases acme-solver-leader", way_there=0.9)
+    await asyncio.sleep(5)
+    assert world.guarantees.leader is None

@@ -135,9 +135,6 @@ class World:
         self.note("another client creates", plural, made["metadata"])
         return made
 
-    def remove_foreign(self, plural, obj):
-        self.api.delete(plural, obj, 0)
-
     async def outlast_faults(self):
         while not self.faults.over:
             await asyncio.sleep(max(2, self.faults.over_at - self.loop.now))

@@ -68,17 +68,16 @@ class Questions:
 
     async def ask(self, server, name, rdtype, *, recurse):
         replica = self._replica
+        if replica.world.faults.is_down("dns"):
+            raise NoAnswer(f"{server} does not answer")
         if rdtype != TXT:
-            if replica.world.faults.is_down("dns"):
-                raise NoAnswer(f"{server} does not answer")
             return _reply(name, rdtype, ())
         zone = replica.world.zone
         values = zone.values(name, zone.lags[SERVERS.index(server.host)])
-        replica.sightings[name, server.host] = (replica.world.loop.now, values)
-        if not replica.world.faults.is_down("dns"):
-            await replica.clock.sleep(0.002)
-            return _reply(name, rdtype, values)
-        raise NoAnswer(f"{server} does not answer")
+        for value in values:
+            replica.sightings[value, server.host] = replica.world.loop.now
+        await replica.clock.sleep(0.002)
+        return _reply(name, rdtype, values)
 
     async def close(self):
         pass
