@@ -4,6 +4,7 @@ import asyncio
 import math
 import secrets
 import socket
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import structlog
@@ -103,9 +104,12 @@ class Election:
         self._leading_until = -math.inf
         try:
             async with asyncio.timeout(self._settings.retry_period):
-                lease = await self._read()
-                if lease and lease.spec.holder_identity == self._identity:
-                    await self._write(lease, "", {} if clean else {_UNCLEAN: "true"})
+                # A renewal that was cancelled may land in between.
+                while (
+                    lease := await self._read()
+                ) and lease.spec.holder_identity == self._identity:
+                    with suppress(Conflict):
+                        return await self._write(lease, "", {} if clean else {_UNCLEAN: "true"})
         except (ApiError, TimeoutError) as error:
             log.info("The leader Lease is left to expire", cause=str(error))
 

@@ -115,10 +115,16 @@ class Reconciler:
             self._hold(key, progress, blocked)
 
         challenges = self._term.cluster.find_challenges(key)
+        hold_until = progress.hold_until or 0.0
+        if progress.reason is Reason.READY:
+            # The issuer accepts on reading this, so a write that fails needs a new check.
+            progress.hold_until = None
         delays = [await self._show(c, progress) for c in challenges if not c.finished]
+        if not any(map(math.isfinite, delays)):
+            progress.hold_until = hold_until
         if not await self._tidy([c for c in challenges if c.uid != progress.subject]):
             delays.append(_RECHECK_STRAYS)
-        return max(0.0, min([(progress.hold_until or 0.0) - clock.monotonic(), *delays]))
+        return max(0.0, min([hold_until - clock.monotonic(), *delays]))
 
     async def _attempt(
         self, key: str, challenges: Sequence[Challenge], progress: Progress
