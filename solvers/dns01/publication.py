@@ -103,7 +103,7 @@ class Publication:
                 await self._finish_add(account, patience)
         except Blocked as blocked:
             self._failing = blocked.reason is not Reason.PRESENTING
-            raise
+            raise self._readiness.honest(blocked) from None
 
     async def verify(self) -> None:
         """Return only if DNS shows the value now, and no cache can hide it from the CA."""

@@ -72,10 +72,7 @@ class Readiness:
             if self._change:
                 await self._account.require_in_sync(self._change)
         except Blocked as waiting:
-            # Writing again is no progress until DNS shows that it helped.
-            if self._fault and not waiting.reason.is_fault:
-                raise Blocked(*self._fault, waiting.retry_after) from None
-            raise
+            raise self.honest(waiting) from None
         try:
             found = await survey(view, entry)
         except Blocked as failure:
@@ -95,6 +92,12 @@ class Readiness:
             message = f"The TXT record is visible. Giving it {settle:g} s to reach every site."
             raise Blocked(Reason.SETTLING, message, wait)
         self.ready_at = now if self.ready_at is None else self.ready_at
+
+    def honest(self, waiting: Blocked) -> Blocked:
+        """Writing a missing record again is no progress until DNS shows that it helped."""
+        if self._fault and not waiting.reason.is_fault:
+            return Blocked(*self._fault, waiting.retry_after)
+        return waiting
 
     def _interval(self) -> float:
         now = self._clock.monotonic()
