@@ -143,22 +143,21 @@ async def measure(label, issuer, names, process, user, runs=1):
 
 
 async def _time_to_valid(tenant, orders, count):
-    valid = set()
-    async with asyncio.timeout(_DEADLINE), aclosing(tenant.watch("challenges")) as events:
+    valid, prefixes = set(), tuple(f"{order.name}-" for order in orders)
+    async with asyncio.timeout(_DEADLINE):
         start = time.monotonic()
         creating = asyncio.gather(*(order.create_challenges() for order in orders))
-        async for _, challenge in events:
-            status = challenge.get("status", {})
-            assert status.get("state") not in ("invalid", "errored", "expired"), status
-            name = challenge["metadata"]["name"]
-            if status.get("state") == "valid" and name.startswith(
-                tuple(f"{o.name}-" for o in orders)
-            ):
-                valid.add(name)
-            if len(valid) == count:
-                await creating
-                return time.monotonic() - start
-    raise RuntimeError("The API server ended the watch")
+        # The API server ends a watch that falls behind in a burst. A new one begins with what is.
+        while True:
+            async with aclosing(tenant.watch("challenges")) as events:
+                async for _, challenge in events:
+                    status, name = challenge.get("status", {}), challenge["metadata"]["name"]
+                    assert status.get("state") not in ("invalid", "errored", "expired"), status
+                    if status.get("state") == "valid" and name.startswith(prefixes):
+                        valid.add(name)
+                    if len(valid) == count:
+                        await creating
+                        return time.monotonic() - start
 
 
 def _writes(audit, user):
