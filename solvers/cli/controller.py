@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from solvers.cli import quick_start
 from solvers.cli.controller_flags import build_settings, controller_options
 from solvers.cli.options import log_options, option
 
@@ -23,7 +24,8 @@ def command(**flags: Any) -> None:
     """Solve cert-manager's Challenges and SolverChallenges in a Kubernetes cluster."""
     import asyncio
 
-    from solvers import logs
+    with quick_start.without("rich"):
+        from solvers import logs
     from solvers.controller import process
     from solvers.http01.sockets import ListenError
     from solvers.kube.connection import ConfigUnusable, load_credentials
