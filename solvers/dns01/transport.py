@@ -2,7 +2,6 @@
 
 import asyncio
 import socket
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 import aiohttp
@@ -15,6 +14,7 @@ import dns.rcode
 from dns.rdatatype import RdataType
 
 from solvers.clock import Clock
+from solvers.dns01 import udp
 from solvers.dns01.settings import Server
 
 _UDP_TIMEOUTS = (1.0, 2.0)
@@ -61,12 +61,7 @@ class Transport:
         peer = self._peers[server]
         async with peer.turns:
             try:
-                flags = dns.flags.RD if recurse else 0
-                query = dns.message.make_query(name, rdtype, use_edns=0, flags=flags)
-                reply = await self._exchange(server, query)
-                if reply.rcode() == dns.rcode.FORMERR:
-                    query.use_edns(False)
-                    reply = await self._exchange(server, query)
+                reply = await self._exchange(server, name, rdtype, dns.flags.RD if recurse else 0)
             except (dns.exception.Timeout, OSError, EOFError, aiohttp.ClientError) as error:
                 if not self.is_silent(server):
                     peer.silent_until = self._clock.monotonic() + _SILENT_FOR
@@ -84,22 +79,19 @@ class Transport:
         if self._https:
             await self._https.close()
 
-    async def _exchange(self, server: Server, query: dns.message.Message) -> dns.message.Message:
+    async def _exchange(
+        self, server: Server, name: str, rdtype: RdataType, flags: int
+    ) -> dns.message.Message:
         if server.is_https:
-            return await self._post(server, query)
+            return await self._post(server, dns.message.make_query(name, rdtype, flags=flags))
         address = await _address_of(server)
         silent = self.is_silent(server)
-        with suppress(dns.message.Truncated, OSError):
-            for timeout in (_SILENT_TIMEOUT,) if silent else _UDP_TIMEOUTS:
-                with suppress(dns.exception.Timeout):
-                    return await dns.asyncquery.udp(
-                        query,
-                        address,
-                        timeout,
-                        server.port,
-                        ignore_unexpected=True,
-                        raise_on_truncation=True,
-                    )
+        timeouts = (_SILENT_TIMEOUT,) if silent else _UDP_TIMEOUTS
+        reply = await udp.ask((address, server.port), name, rdtype, flags, timeouts)
+        # An old server answers FORMERR to EDNS, which TCP has no need of.
+        if reply and reply.rcode() != dns.rcode.FORMERR:
+            return reply
+        query = dns.message.make_query(name, rdtype, flags=flags)
         timeout = _SILENT_TIMEOUT if silent else _STREAM_TIMEOUT
         return await dns.asyncquery.tcp(query, address, timeout, server.port)
 

@@ -13,7 +13,6 @@ from typing import NamedTuple
 import dns.flags
 import dns.rcode
 from dns.message import Message
-from dns.rdata import Rdata
 from dns.rdatatype import AAAA, CNAME, NS, SOA, TXT, A, RdataType
 from dns.rrset import RRset
 
@@ -67,7 +66,7 @@ class View:
         self._zones: Cache[str] = Cache(clock)
         self._servers: Cache[list[Server]] = Cache(clock)
         self._nodes: Cache[Node] = Cache(clock)
-        self._wildcards: Cache[frozenset[Rdata]] = Cache(clock)
+        self._wildcards: Cache[frozenset[str]] = Cache(clock)
 
     async def node(self, name: str, *, need_alias: bool) -> Node:
         """The zone that holds `name` now, and where its CNAME points."""
@@ -96,21 +95,17 @@ class View:
     async def rests_on_wildcard(self, domain: str, zone: str) -> bool:
         """Whether `domain` has an address only until some name below it exists."""
 
-        async def answer_at(name: str) -> frozenset[Rdata]:
+        async def answer_at(name: str) -> frozenset[str]:
             reply = await self._ask_about(name, A, zone)
-            return frozenset(reply.answer[0] if reply.answer else ())
+            return frozenset(map(str, reply.answer[0] if reply.answer else ()))
 
-        async def load() -> tuple[frozenset[Rdata], float]:
+        async def load() -> tuple[frozenset[str], float]:
             return await answer_at(_PROBE + parent(domain)), _MAX_CACHE_SECONDS
 
         if not is_within(parent(domain), zone):
             return False
         wildcard = await self._wildcards.get(parent(domain), load)
-        return (
-            bool(wildcard)
-            and await answer_at(_PROBE + PREFIX + domain) == wildcard
-            and await answer_at(domain) == wildcard
-        )
+        return bool(wildcard) and await answer_at(_PROBE + PREFIX + domain) == wildcard
 
     async def read(self, name: str) -> list[Sighting]:
         """Ask every server. Dead and lame ones are left out, as a resolver would pass them over."""
