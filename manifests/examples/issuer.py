@@ -38,7 +38,7 @@ class Network(client.ClientNetwork):
 
 
 def main(directory_url, solver_file, *names):
-    solver = yaml.safe_load(Path(solver_file).read_text())
+    solver = yaml.safe_load(Path(solver_file).read_bytes())
     kind = challenges.DNS01 if "dns01" in solver else challenges.HTTP01
     account_key = josepy.JWKEC(key=ec.generate_private_key(ec.SECP256R1()))
     network = Network(account_key, alg=josepy.ES256)

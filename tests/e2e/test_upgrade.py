@@ -83,7 +83,7 @@ async def test_an_upgrade_and_a_rollback_replace_no_ready_pod_and_fail_no_valida
 
     # A leader that was stopped in mid-call leaves a record's Lease to be cleaned once more.
     async def only_tombstones():
-        return all("cleanAgainAt" in str(lease) for lease in await challenge_leases(release.api))
+        return all("inDoubt" in str(lease) for lease in await challenge_leases(release.api))
 
     await eventually(only_tombstones)
     assert issued
