@@ -14,7 +14,7 @@ from solvers.controller.reconciler import Reconciler
 from solvers.dns01.publication import Publication
 from solvers.http01.objects import Blueprint
 from solvers.kube.api import Api
-from tests.simulation import faults, guarantees
+from tests.simulation import faults, guarantees, meddling
 from tests.simulation.__main__ import run_batch
 from tests.simulation.schedule import schedule
 from tests.simulation.stand_ins import stand_ins
@@ -107,7 +107,7 @@ REMOVALS = {
     ),
     delete_by_name_alone: (
         f"{guarantees.NOTHING_TOUCHED}': foreign .* was changed or deleted",
-        (HTTP, [faults.take_the_name, faults.hold_watches], 1),
+        (HTTP, [meddling.take_the_name, faults.hold_watches], 1),
     ),
     journal_after_the_write: (
         f"{guarantees.NOTHING_LEFT}': .* before it is journalled",
@@ -115,11 +115,11 @@ REMOVALS = {
     ),
     trust_the_cache_before_cleanup: (
         f"{guarantees.NOTHING_TOUCHED}': the work of the live .* is torn down",
-        (HTTP, [faults.hold_all_watches, faults.order_another, faults.shut_down], 2),
+        (HTTP, [faults.hold_all_watches, meddling.order_another, faults.shut_down], 2),
     ),
     accept_without_a_check: (
         f"{guarantees.NO_WASTED_VALIDATION}': .* with no check",
-        (DNS, [faults.wipe_record], 1),
+        (DNS, [meddling.wipe_record], 1),
     ),
     never_doubt_leadership: (
         f"{guarantees.ONE_LEADER}': .* while it does not lead",
