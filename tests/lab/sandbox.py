@@ -87,6 +87,8 @@ def down(folder):
 def run_privately(node, command):
     """Run a command in a lab of its own. The lab's logs are kept if anything fails."""
     folder, code = Path(tempfile.mkdtemp(prefix="acme-solver-lab-")), None
+    # The default action would skip the clean-up below.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         up(folder, node, outlive_caller=False)
         code = run(folder, command)
