@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.simulation import faults
+from tests.simulation import meddling
 from tests.simulation.cluster import PATH, paths
 from tests.simulation.issuers import HTTP_SOLVERS, Request, dns_solver
 from tests.simulation.obstacles import wrong_zone
@@ -187,7 +187,7 @@ async def test_a_path_that_is_put_back_late_is_removed(world):
     while any(
         path.startswith(PATH) for _, path, _ in paths(world.api.get("ingresses", "red", "site"))
     ):
-        faults.revert_shared_ingress(world)
+        meddling.revert_shared_ingress(world)
     await intercept(world, "PATCH ingresses", way_there=50)
     world.issuers.delete(request)
 
