@@ -109,7 +109,8 @@ class Election:
                     lease := await self._read()
                 ) and lease.spec.holder_identity == self._identity:
                     with suppress(Conflict):
-                        return await self._write(lease, "", {} if clean else {_UNCLEAN: "true"})
+                        await self._write(lease, "", {} if clean else {_UNCLEAN: "true"})
+                        break
         except (ApiError, TimeoutError) as error:
             log.info("The leader Lease is left to expire", cause=str(error))
 
