@@ -14,6 +14,7 @@ from providers.api import Capabilities, Config, Context, Secret, TxtRecord
 from providers.errors import ConfigError, RecordRejected
 from providers.rest import RestProvider, header_value
 
+_FILE = "The account file (accountSecretRef)"
 _SHAPE = (
     'It must look like {"example.com": {"username": "...", "password": "...", '
     '"subdomain": "...", "fulldomain": "..."}}.'
@@ -106,8 +107,8 @@ class AcmeDns(RestProvider[AcmeDnsConfig]):
             if key in self._accounts:
                 if account := self._accounts[key]:
                     return account
-                raise ConfigError(f"account: the entry for {key or domain} is incomplete. {_SHAPE}")
-        raise ConfigError(f"account: the file has no entry for {domain}. {_SHAPE}")
+                raise ConfigError(f"{_FILE} has an incomplete entry for {key or domain}. {_SHAPE}")
+        raise ConfigError(f"{_FILE} has no entry for {domain}. {_SHAPE}")
 
 
 async def _take_turn(username: str) -> None:
@@ -137,7 +138,7 @@ def _parse_accounts(text: str) -> dict[str, _Account | None]:
     try:
         entries = msgspec.json.decode(text, type=dict[str, object])
     except (ValueError, msgspec.DecodeError, RecursionError):
-        raise ConfigError(f"account: the file is not a JSON object. {_SHAPE}") from None
+        raise ConfigError(f"{_FILE} is not a JSON object. {_SHAPE}") from None
     if entries and not any(isinstance(entry, dict) for entry in entries.values()):
         return {_BARE: _parse_account(entries)}
     return {key.lower().rstrip("."): _parse_account(entry) for key, entry in entries.items()}

@@ -135,7 +135,7 @@ async def test_an_account_without_fulldomain_works_as_with_cert_manager(server):
         (lambda a: [a], "not a JSON object"),
         (lambda a: '{"a":' * 100_000, "not a JSON object"),
         (lambda a: {"other.test": a}, f"no entry for {DOMAIN}"),
-        (lambda a: {DOMAIN: a | {"username": ""}}, f"entry for {DOMAIN} is incomplete"),
+        (lambda a: {DOMAIN: a | {"username": ""}}, f"incomplete entry for {DOMAIN}"),
     ],
 )
 async def test_a_bad_file_shows_the_expected_shape_and_no_password(server, spoil, complaint):
