@@ -9,6 +9,8 @@ PASSED := LAB_CACHE,CERT_MANAGER_BIN,PIP_INDEX_URL,http_proxy,https_proxy,no_pro
 BUILDER ?= $(firstword $(foreach tool,docker podman buildah,$(shell command -v $(tool))))
 export LAB_CACHE ?= $(HOME)/.cache/acme-solver
 export PYTHON
+# Without cached bytecode, each of the hundreds of programs that the tests start takes seconds.
+unexport PYTHONDONTWRITEBYTECODE
 
 BIN := .venv/bin
 # uv is many times quicker than pip, but has to be told of pip's mirror.

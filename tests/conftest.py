@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -10,6 +11,8 @@ def pytest_configure(config):
 
     # helm and kubectl for tests that run outside the lab, and the daemons under /usr/sbin.
     os.environ["PATH"] = tools.search_path()
+    # A run started in the background ignores SIGINT, and so would every program that it starts.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     config.addinivalue_line("markers", "exclusive: disturbs the whole lab, so it runs alone")
 
 

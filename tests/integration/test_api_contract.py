@@ -235,10 +235,11 @@ async def test_a_pod_is_marked_before_it_goes_even_with_no_grace(server):
 
 
 async def test_a_watch_from_a_forgotten_version_ends_with_410(server):
-    await server.create(LEASE)
+    # The real server's memory of a custom kind begins when its CRD is installed.
+    await server.create(CHALLENGE)
     if server.namespace == "contract":
         server.transport.compact()
-    assert await refusal(server.events(LEASE, "1", 1)) == 410
+    assert await refusal(server.events(CHALLENGE, "1", 1)) == 410
 
 
 async def test_dependents_are_collected_even_if_made_after_their_owner_was_replaced(server):

@@ -41,7 +41,7 @@ async def test_a_wildcard_certificate_is_issued_and_the_zone_ends_as_it_began(
     before = service.bind.snapshot(service.domain)
     controller = await install.start("--log-level=debug", *service.flags, env=NO_CLOUD_METADATA)
     issuer = await new_issuer(service.solver, annotations=QUICK, ca=ca_proxy.url)
-    accept = ca_proxy.hold("accept")
+    accept = ca_proxy.hold("accept", times=None)
     order = await issuer.order(service.domain, f"*.{service.domain}")
 
     await accept.reached()

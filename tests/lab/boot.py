@@ -170,7 +170,11 @@ def _start_pebble(supervisor):
     }
     lab_file("pebble.json").write_text(json.dumps({"pebble": settings}))
     command = ["pebble", "-config", lab_file("pebble.json"), "-dnsserver", f"{NODE_IP}:53"]
-    supervisor.start("pebble", *command, PEBBLE_VA_NOSLEEP="1", PEBBLE_AUTHZREUSE="0")
+    environment = {"PEBBLE_VA_NOSLEEP": "1", "PEBBLE_AUTHZREUSE": "0"}
+    if lab_file("node").read_text() == "light":
+        # Its tests hold and count single requests, which a random refusal would upset.
+        environment["PEBBLE_WFE_NONCEREJECT"] = "0"
+    supervisor.start("pebble", *command, **environment)
 
 
 async def _start_traefik(supervisor, api):

@@ -22,8 +22,6 @@ from solvers.reasons import Blocked, Reason
 from solvers.text import printable
 
 _NEVER = datetime.min.replace(tzinfo=UTC)
-# How long a path that was put back must stay before the CA may be sent to it.
-_PROBATION = 2.0
 _GIVE_BACK_ATTEMPTS = 3
 _FENCE = "acme-solver.io/fence"
 _REMOVALS_REMEMBERED = 1000
@@ -81,24 +79,18 @@ class IngressEditor:
                 )
             backend = routes.ingress_backend(ingress, edit.host, edit.path)
             slot, now = keeper.entry.route, self._term.clock.now()
-            what = f"path in Ingress {edit.name}"
             if backend != service:
                 if slot.uid:
                     slot = plan.record_loss(slot, _blame(ingress), now)
                 await keeper.save(edit=edit, route=slot)
                 if plan.is_held(slot, now):
-                    raise keeps_losing(what, slot, slot.not_before - now)
+                    raise keeps_losing(f"path in Ingress {edit.name}", slot, slot.not_before - now)
                 with suppress(ValueError):
                     self._removed.remove((namespace, edit))
                 rules = routes.with_path(ingress.spec.get("rules") or (), edit.host, path)
                 ingress = await self._write_rules(ingress, rules)
             slot = replace(slot, uid=ingress.metadata.uid)
             keeper.entry = replace(keeper.entry, edit=edit, route=slot)
-            # With waitInsteadOfSelfCheck, nothing else would notice that it is gone again.
-            if backend != service and slot.losses > 1:
-                raise keeps_losing(what, slot, _PROBATION)
-            if backend != service and slot.losses:
-                raise Blocked(Reason.PRESENTING, f"The {what} was put back.", _PROBATION)
             return ingress
 
     async def remove(self, namespace: str, edit: IngressEdit) -> None:

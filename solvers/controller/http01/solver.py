@@ -23,6 +23,7 @@ from solvers.text import timestamp
 # Before this, a failing check is the route being set up, and not worth looking into.
 _DIAGNOSE_AFTER = 10.0
 _PACE_AFTER = 3
+_PROBATION = 3.0
 
 
 @dataclass(slots=True)
@@ -33,6 +34,8 @@ class _Memory:
     settling: str = ""
     warned: bool = False
     failures_after_a_pass: int = 0
+    repairs: int = 0
+    probation_ends: float = 0.0
 
     def route_is_overdue(self, clock: Clock) -> bool:
         since = self.failing_since
@@ -79,6 +82,7 @@ class Http01Solver:
             raise
         await keeper.flush()
         work.presented = True
+        self._hold_back_repairs(memory, keeper.entry)
         if not pods.is_ready(pod):
             memory.failing_since = None
             raise self._why_not_ready(pod, keeper.entry)
@@ -99,6 +103,8 @@ class Http01Solver:
             memory.settled_at = None
             memory.failures_after_a_pass += failure.after_a_pass
             raise await self._diagnose(work, memory, failure) from None
+        # An ingress controller goes on serving for a moment what went during the probes.
+        await self.present(work)
         memory.failing_since = None
         if warning and not memory.warned:
             memory.warned = True
@@ -199,6 +205,19 @@ class Http01Solver:
                 if chosen or not refusals.refuses_exact_path(error):
                     raise
                 await keeper.save(exact_path_refused=True)
+
+    def _hold_back_repairs(self, memory: _Memory, entry: Http01Entry) -> None:
+        """An ingress controller may have yet to act on the loss, and would pass a check first."""
+        now = self._term.clock.monotonic()
+        if (repairs := entry.service.losses + entry.route.losses) > memory.repairs:
+            memory.repairs, memory.probation_ends = repairs, now + _PROBATION
+        if (left := memory.probation_ends - now) <= 0:
+            return
+        route = f"path in Ingress {entry.edit.name}" if entry.edit else "route"
+        for what, slot in ((route, entry.route), ("Service", entry.service)):
+            if slot.losses > 1:
+                raise keeps_losing(what, slot, left)
+        raise Blocked(Reason.PRESENTING, "The Service or route was put back.", left)
 
     def _why_not_ready(self, pod: Pod, entry: Http01Entry) -> Blocked:
         if trouble := pods.trouble(pod, self._term.clock.now()):

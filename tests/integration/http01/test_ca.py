@@ -19,12 +19,10 @@ async def issuer(new_issuer, ca_proxy):
 
 
 def watch_accepts(ca_proxy, lose_reply=False):
-    """Those that reach the CA. Pebble refuses some nonces on purpose; those do not count."""
+    """Those that reach the CA."""
 
     async def note(request, forward):
         reply = await forward()
-        if b"badNonce" in reply.body:
-            return reply
         accepts.append(request)
         return None if lose_reply else reply
 
@@ -71,6 +69,17 @@ async def test_the_status_quotes_the_ca_and_its_other_challenges_wait_too(
     await (await (await new_issuer()).order()).valid()
 
     assert len(ca_proxy.seen()) == sent
+
+
+async def test_refused_nonces_are_retried_at_once_and_are_no_fault(tenant, embed, issuer, ca_proxy):
+    for call in ("authorization", "accept"):
+        ca_proxy.reply(call, 400, {"type": f"{PROBLEM}badNonce"}, times=4)
+    running = await embed()
+
+    await (await issuer.order()).valid()
+
+    assert len(ca_proxy.seen("accept")) == 5
+    assert running.metric("acme_solver_ca_calls_total", outcome="error") == 0
 
 
 async def test_a_lost_accept_reply_is_not_followed_by_a_second_accept(embed, issuer, ca_proxy):

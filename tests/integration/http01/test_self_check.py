@@ -3,10 +3,17 @@
 import asyncio
 from datetime import datetime
 
-import aiohttp
 from aiohttp import web
 
-from tests.integration.http01.tools import load_balancer, mend, ready_pod, stalled, uid, website
+from tests.integration.http01.tools import (
+    load_balancer,
+    mend,
+    ready_pod,
+    stalled,
+    through_traefik,
+    uid,
+    website,
+)
 from tests.lab.issuer import http01
 from tests.lab.layout import NODE_IP, spare_address
 from tests.lab.waiting import eventually
@@ -20,12 +27,6 @@ async def only_for_the_ca(request):
         request.transport.abort()
         return web.Response()
     return await through_traefik(request)
-
-
-async def through_traefik(request):
-    url, host = f"http://{NODE_IP}{request.path}", request.host.removesuffix(":80")
-    async with aiohttp.request("GET", url, headers={"Host": host}) as reply:
-        return web.Response(status=reply.status, body=await reply.read())
 
 
 async def test_a_failing_check_never_leads_to_an_accept_and_a_detour_mends_it(

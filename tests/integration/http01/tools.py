@@ -6,6 +6,7 @@ import json
 import zlib
 from contextlib import asynccontextmanager, suppress
 
+import aiohttp
 from aiohttp import web
 
 from solvers.challenge import challenge_key, object_name
@@ -13,7 +14,7 @@ from solvers.controller.journal import ANNOTATION
 from solvers.http01.objects import SOLVER_LABEL
 from tests.lab import pki
 from tests.lab.api import ApiError, b64, owner_reference
-from tests.lab.layout import IMAGE, next_number, spare_address
+from tests.lab.layout import IMAGE, NODE_IP, next_number, spare_address
 from tests.lab.waiting import eventually
 from tests.lab.zones import Zones
 
@@ -85,6 +86,12 @@ async def website(handler, address=None, port=80, tls=False):
         yield address
     finally:
         await runner.cleanup()
+
+
+async def through_traefik(request):
+    url, host = f"http://{NODE_IP}{request.path}", request.host.removesuffix(":80")
+    async with aiohttp.request("GET", url, headers={"Host": host}) as reply:
+        return web.Response(status=reply.status, body=await reply.read())
 
 
 @asynccontextmanager

@@ -1,7 +1,9 @@
 """`ingress.name`: a path goes into the user's own Ingress, which ends as they last had it."""
 
 import pytest
+from aiohttp import web
 
+from tests.integration.http01.tools import through_traefik, website
 from tests.integration.pairing.tools import (
     held,
     let_go,
@@ -192,3 +194,28 @@ async def test_no_path_stays_after_a_crash_and_the_loss_of_the_challenge(
     site = await tenant.get("ingresses", "site")
     assert site["spec"] == original["spec"]
     assert "annotations" not in site["metadata"]
+
+
+async def test_a_path_that_goes_during_the_check_gets_no_accept_on_that_check(
+    tenant, embed, new_issuer, ca_proxy
+):
+    async def stale_ingress_controller(request):
+        reply = await through_traefik(request)
+        if reply.status == 200:
+            answers.append(reply.body)
+            if len(answers) == 1:
+                await tenant.patch("ingresses", "site", {"spec": original["spec"]})
+        return web.Response(body=answers[0]) if answers else reply
+
+    answers = []
+    original = users_ingress(rule(tenant.host("www"), path_to("web")))
+    await tenant.create(original)
+    async with website(stale_ingress_controller) as address:
+        detour = {"acme-solver.io/http01-self-check-address": address}
+        issuer = await new_issuer(IN_PLACE, annotations=detour, ca=ca_proxy.url)
+        accept = ca_proxy.hold("accept")
+        await embed()
+        order = await issuer.order(tenant.host("www"))
+        await accept.reached()
+
+        assert path_of(order.challenge) in str((await tenant.get("ingresses", "site"))["spec"])
