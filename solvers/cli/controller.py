@@ -22,7 +22,7 @@ from solvers.cli.options import log_options, option
 @log_options
 def command(**flags: Any) -> None:
     """Solve cert-manager's Challenges and SolverChallenges in a Kubernetes cluster."""
-    import asyncio
+    import uvloop
 
     with quick_start.without("rich"):
         from solvers import logs
@@ -37,6 +37,6 @@ def command(**flags: Any) -> None:
 
     logs.configure(flags["log_format"], flags["log_level"])
     try:
-        asyncio.run(main())
+        uvloop.run(main())
     except (ConfigUnusable, ListenError) as error:
         raise click.ClickException(str(error)) from None

@@ -21,11 +21,13 @@ def issuer_term(kind: str, namespace: str, name: str) -> str:
 
 
 def _challenge_terms(obj: ChallengeObject) -> Iterator[str]:
-    challenge = sources.read_challenge(Source.CERT_MANAGER, obj)
-    if challenge and challenge.issuer_ref:
-        yield challenge.key
-        yield challenge.uid
-        yield issuer_term(challenge.issuer_ref.kind, challenge.namespace, challenge.issuer_ref.name)
+    if key := sources.key_of(obj):
+        issuer = sources.issuer_ref(obj)
+        yield from (
+            key,
+            obj.metadata.uid,
+            issuer_term(issuer.kind, obj.metadata.namespace, issuer.name),
+        )
 
 
 def _owner_terms(obj: Object) -> Iterator[str]:

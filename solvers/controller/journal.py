@@ -5,6 +5,7 @@ needs a new FORMAT_VERSION and a migration.
 """
 
 from enum import StrEnum
+from functools import lru_cache
 
 import msgspec
 
@@ -53,13 +54,20 @@ def encode(journal: Journal) -> str:
     return msgspec.json.encode(journal).decode()
 
 
+@lru_cache(maxsize=256)
+def _read(text: str) -> tuple[int, Journal | None]:
+    """One pass asks for the same journal several times."""
+    version = msgspec.json.decode(text, type=_Versioned).version
+    return version, msgspec.json.decode(text, type=Journal) if version == FORMAT_VERSION else None
+
+
 def decode(lease: Lease) -> Journal:
     text = lease.metadata.annotations.get(ANNOTATION, "")
     name = f"{lease.metadata.namespace}/{lease.metadata.name}"
     try:
-        version = msgspec.json.decode(text, type=_Versioned).version
-        if version == FORMAT_VERSION:
-            return msgspec.json.decode(text, type=Journal)
+        version, entry = _read(text)
+        if entry:
+            return entry
     except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
         raise Blocked(
             Reason.JOURNAL_UNREADABLE,

@@ -34,8 +34,9 @@ async def run(settings: Settings, credentials: Credentials, host: str, port: int
             draining = asyncio.create_task(controller.drained.wait())
             draining.add_done_callback(lambda _: controller.stop())
             stack.callback(draining.cancel)
-        # What the imports made lives for ever; without this, each full collection walks it all.
+        # What the imports made lives for ever; collections need not walk it, nor come so often.
         gc.freeze()
+        gc.set_threshold(20_000, 20, 20)
         await controller.run()
 
 

@@ -20,11 +20,15 @@ def key_of(obj: ChallengeObject) -> str | None:
     return challenge_key(obj.metadata.namespace, obj.spec["type"], _dns_name(obj), token)
 
 
+def issuer_ref(obj: ChallengeObject) -> IssuerRef:
+    issuer = _block(obj.spec, "issuerRef")
+    return IssuerRef(_text(issuer, "kind") or "Issuer", _text(issuer, "name"))
+
+
 def read_challenge(source: Source, obj: ChallengeObject) -> Challenge | None:
     if not (key := key_of(obj)):
         return None
     meta, spec = obj.metadata, obj.spec
-    issuer = _block(spec, "issuerRef")
     owner = meta.controller
     return Challenge(
         source=source,
@@ -41,11 +45,7 @@ def read_challenge(source: Source, obj: ChallengeObject) -> Challenge | None:
         wildcard=spec.get("wildcard") is True,
         url=_text(spec, "url"),
         authorization_url=_text(spec, "authorizationURL"),
-        issuer_ref=(
-            IssuerRef(_text(issuer, "kind") or "Issuer", _text(issuer, "name"))
-            if source is Source.CERT_MANAGER
-            else None
-        ),
+        issuer_ref=issuer_ref(obj) if source is Source.CERT_MANAGER else None,
         order=owner.name if owner and owner.kind == "Order" else "",
         deleting=meta.deletion_timestamp is not None,
         state=obj.status.state,

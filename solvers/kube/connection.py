@@ -11,6 +11,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.request import getproxies_environment
 
 import aiohttp
 import yaml
@@ -63,6 +64,8 @@ async def load_credentials(kubeconfig: str | None, context: str | None = None) -
     configuration = Configuration()
     # Limited by the transport instead, where watches do not count.
     configuration.connection_pool_maxsize = 0
+    # When on, it costs each request a trip to a thread.
+    configuration.trust_env = "https" in getproxies_environment()
     path = kubeconfig or os.environ.get("KUBECONFIG")
     try:
         if not path and not context and "KUBERNETES_SERVICE_HOST" in os.environ:

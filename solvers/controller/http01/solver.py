@@ -224,7 +224,8 @@ class Http01Solver:
             return trouble
         if entry.pod.losses > 1:
             return keeps_losing("Pod", entry.pod)
-        return Blocked(Reason.POD_STARTING, f"Waiting for pod {pod.metadata.name} to start.")
+        # Its watch wakes us. The timer is only for the limits on how long it may take.
+        return Blocked(Reason.POD_STARTING, f"Waiting for pod {pod.metadata.name} to start.", 15.0)
 
     async def _diagnose(self, work: Work, memory: _Memory, failure: CheckFailed) -> Blocked:
         if memory.failing_since is None:
