@@ -300,6 +300,7 @@ async def test_a_plugin_issues_a_wildcard_while_broken_ones_affect_only_their_ow
     assert "written-inline" not in json.dumps(await install.leases())
     assert zones.secret not in await everything_shown(install)
     await eventually(lambda: is_gone(zones, f"_acme-challenge.{tenant.domain}"))
+    assert "sample" in await hanging.reason("ProviderTimeout", timeout=120)
 
 
 async def test_a_plugin_is_closed_to_namespaced_issuers_until_the_operator_lists_it(

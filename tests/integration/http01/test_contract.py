@@ -188,8 +188,7 @@ async def test_no_object_that_a_tenant_can_write_stops_the_watch(tenant, embed, 
     await run(
         "kubectl", "create", "--raw", tenant.path("solverchallenges"), "-f", "-", input=manifest
     )
-    order = await issuer.order(create=False)
-    await order.create_challenges()
+    order = await issuer.order()
     year_zero = [
         {"op": "replace", "path": "/metadata/managedFields/0/time", "value": "0000-01-01T00:00:00Z"}
     ]

@@ -31,7 +31,7 @@ async def test_past_the_cap_on_parked_work_the_oldest_gives_up_its_objects_and_q
 ):
     running = await embed("--max-concurrent-http01=1", "--max-parked=1")
     order = await stalled(issuer, 3)
-    most_pods = 0
+    start, most_pods = running.clock.monotonic(), 0
 
     async def each_has_had_a_turn():
         nonlocal most_pods
@@ -41,7 +41,7 @@ async def test_past_the_cap_on_parked_work_the_oldest_gives_up_its_objects_and_q
 
     await running.until(each_has_had_a_turn, step=10)
 
-    assert running.clock.skipped >= 300
+    assert running.clock.monotonic() - start >= 300
     assert most_pods <= 3 and len(audit.requests("pods", user=install.user, verb="delete")) >= 1
     await mend(order)
     await running.valid(order, step=10)

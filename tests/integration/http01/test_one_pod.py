@@ -131,6 +131,7 @@ async def test_a_dead_pod_is_replaced_once(tenant, install, embed, issuer, audit
 
 async def test_a_pod_on_a_lost_node_is_replaced(tenant, install, embed, issuer, audit):
     running = await embed()
+    start = running.clock.monotonic()
     order = await stalled(issuer)
     first = await ready_pod(tenant)
     name = first["metadata"]["name"]
@@ -144,7 +145,7 @@ async def test_a_pod_on_a_lost_node_is_replaced(tenant, install, embed, issuer, 
 
     await running.until(lambda: pods_made(audit, install) == 2, step=5)
 
-    assert 60 <= running.clock.skipped + 10 < 200
+    assert running.clock.monotonic() - start >= 59 and running.clock.skipped < 200
     assert (await journal(install))["http01"]["pod"]["cause"] == "its node stopped reporting"
     await ready_pod(tenant, other_than=first)
     await mend(order)
@@ -224,13 +225,14 @@ async def test_a_pod_that_lost_its_labels_gets_them_back_and_is_not_replaced(
         now = await tenant.get("pods", solver_name(order))
         return now["metadata"].get("labels") == pod["metadata"]["labels"]
 
+    start = running.clock.monotonic()
     await tenant.patch("pods", solver_name(order), {"metadata": {"labels": None}})
     await eventually(labelled)
     for _ in range(3):
         await tenant.patch("pods", solver_name(order), {"metadata": {"labels": None}})
         await running.until(labelled)
 
-    assert running.clock.skipped >= 16
+    assert running.clock.monotonic() - start >= 4 + 8 + 16
     assert len(audit.requests("pods", user=install.user, verb="create")) == 1
 
 

@@ -150,17 +150,18 @@ async def test_a_route_that_takes_ten_minutes_keeps_its_objects_and_validates(
     tenant, install, embed, issuer, audit
 ):
     async def programmed(_):
-        return running.clock.skipped >= 600 and NODE_IP
+        return running.clock.monotonic() - start >= 600 and NODE_IP
 
     async with load_balancer(programmed) as address:
         running = await embed()
+        start = running.clock.monotonic()
         order = await stalled(issuer, address=address)
         pod = await ready_pod(tenant)
-        await running.pass_time(590, step=10)
+        await running.pass_time(start + 540 - running.clock.monotonic(), step=10)
         assert running.metric("acme_solver_challenges", stage="parked") == 1
         assert uid(await ready_pod(tenant)) == uid(pod)
 
-        await running.pass_time(71, step=10)
+        await running.pass_time(121, step=10)
         await order.valid()
 
     for resource in ("pods", "services", "ingresses"):
