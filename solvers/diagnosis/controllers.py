@@ -35,8 +35,13 @@ async def install_for(scene: Scene, challenge: Challenge, progress: Progress) ->
 
     link = Link("Controller", "acme-solver", State.UNSEEN)
     nobody = f"No acme-solver works on {challenge.source} challenges in {challenge.namespace}."
-    if progress.reason:
+    if progress.reason and leaders is None:
         link.detail = "its leader Lease is not visible"
+    elif progress.reason:
+        link.detail = "it wrote the status, but has no leader Lease"
+        stalled = not progress.reason.is_fault and scene.now - challenge.created > PATIENCE
+        cause = f"{nobody} The status is its last word, unless it runs with --leader-elect=false."
+        link.fail(Reason.NO_CONTROLLER, cause, State.BROKEN if stalled else State.WARNING)
     elif progress.message or progress.presented:
         link.name, link.detail = "cert-manager", "its own challenges controller wrote the status"
         cause = f"{nobody} If cert-manager's challenges controller is off, nothing does."

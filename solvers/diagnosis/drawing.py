@@ -64,7 +64,7 @@ def _rows(chain: Chain, ascii_only: bool) -> Iterator[tuple[str, Link, str]]:
 
 def _line(console: Console, margin: str, link: Link, note: str, is_first: bool) -> Text:
     line = Text.assemble((margin and margin + " ", "dim"), mark(console, link.state), " ")
-    line.append(link.kind, colour(link.state) if link.state is State.BROKEN else "")
+    line.append(safe(link.kind, colour(link.state) if link.state is State.BROKEN else ""))
     line.pad_right(max(1, _KIND_WIDTH - line.cell_len))
     line.append(safe(link.domain or link.name, "bold" if link.state is State.BROKEN else ""))
     line.pad_right(max(2, _KIND_WIDTH + _NAME_WIDTH - line.cell_len))

@@ -99,8 +99,8 @@ async def _chain(scene: Scene, subject: Subject) -> Chain:
             add_fixes(chain, blanks)
             return chain
     if request:
-        has_order = bool(order) or kinds.ORDER.name in family.hidden
-        chain.append(issuance.request_link(request, has_order, scene.now))
+        order_hidden = kinds.ORDER.name in family.hidden
+        chain.append(issuance.request_link(request, order, order_hidden, issuer.object, scene.now))
     if order:
         count = None if family.challenges is None else len(family.challenges)
         chain.append(issuance.order_link(order, issuer.object, count, scene.now))

@@ -73,10 +73,14 @@ def certificate_link(certificate: Untyped, has_request: bool, now: float) -> Lin
             link.state, link.detail = State.OK, f"valid until {text_at(status, 'notAfter')}"
     elif not (status or has_request) and now - meta.created > PATIENCE:
         link.fail(Reason.NO_CONTROLLER, _SILENT.format(age(now - meta.created)))
+    if issuing.status == "True" and not has_request:
+        _fail_if_stalled(link, certificate, "made no CertificateRequest", now)
     return link
 
 
-def request_link(request: Untyped, has_order: bool, now: float) -> Link:
+def request_link(
+    request: Untyped, order: Untyped | None, order_hidden: bool, issuer: Untyped | None, now: float
+) -> Link:
     link = Link("CertificateRequest", request.metadata.name, State.OK, "approved")
     ready, denied = (condition_in(request.status, type_) for type_ in ("Ready", "Denied"))
     if ready.status == "True":
@@ -84,13 +88,17 @@ def request_link(request: Untyped, has_order: bool, now: float) -> Link:
     elif denied.status == "True":
         link.detail = "denied"
         link.fail(Reason.REQUEST_NOT_APPROVED, f"{denied.reason} denied it: {denied.message}")
-    elif has_order:
-        pass
+    elif order and text_at(order.status, "state") in FAILED_STATES:
+        pass  # The Order has the cause.
     elif ready.reason == "Failed":
         link.detail = "failed"
         link.fail(ca_reason(ready.message), ready.message)
+    elif order or order_hidden:
+        pass
     elif condition_in(request.status, "Approved").status == "True":
         link.state, link.detail = State.WAITING, ready.message or "approved"
+        if issuer and "acme" in issuer.spec:
+            _fail_if_stalled(link, request, "made no Order", now)
     else:
         link.state, link.detail = State.WAITING, "waiting for approval"
         if (waited := now - request.metadata.created) > PATIENCE:
@@ -108,6 +116,8 @@ def order_link(order: Untyped, issuer: Untyped | None, challenges: int | None, n
     elif state in FAILED_STATES:
         why = text_at(order.status, "reason") or f"The CA calls the order {state}."
         link.fail(ca_reason(why), why)
+    elif state == "ready":
+        _fail_if_stalled(link, order, "not finalized it", now)
     elif issuer and not challenges and (names := list(_unsolvable(order, issuer))):
         hint = " A wildcard needs a dns01 solver." * any(name.startswith("*.") for name in names)
         cause = f"No solver of {issuer.metadata.name} fits {', '.join(names)}.{hint}"
@@ -120,6 +130,17 @@ def order_link(order: Untyped, issuer: Untyped | None, challenges: int | None, n
             cause = f"cert-manager has not got an order from the CA in {age(waited)}."
             link.fail(Reason.CA_UNAVAILABLE, cause + " It cannot reach the CA, or is not running.")
     return link
+
+
+def _fail_if_stalled(link: Link, obj: Untyped, omission: str, now: float) -> None:
+    """For a step that cert-manager takes at once when nothing is wrong."""
+    writes = [entry.time.timestamp() for entry in obj.metadata.managed_fields if entry.time]
+    if (waited := now - max(writes, default=obj.metadata.created)) > PATIENCE:
+        link.fail(
+            Reason.NO_CONTROLLER,
+            f"cert-manager has {omission} in {age(waited)}. It is not running, or is refused: "
+            f"see the {link.kind}'s Events and its log.",
+        )
 
 
 def ca_reason(message: str, otherwise: Reason = Reason.ORDER_FAILED) -> Reason:

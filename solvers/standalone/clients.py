@@ -115,11 +115,12 @@ class Clients:
 
     def ensure_admin(self, credential_file: Path) -> None:
         """Make the admin's credential unless its file exists. A revoked one's file stays."""
-        is_new_store = not self.all()
-        if credential_file.exists() and not is_new_store:
+        had_admin = self._db.execute("SELECT 1 FROM done_once WHERE step = 'admin'").fetchone()
+        if credential_file.exists() and had_admin:
             return
         credential_file.unlink(missing_ok=True)
         _write_private(credential_file, self.add(ADMIN, ["*"], ["*"], replace=True) + "\n")
+        self._db.execute("INSERT OR IGNORE INTO done_once VALUES ('admin')")
 
     def check_store(self) -> None:
         self._db.execute("SELECT 1 FROM clients LIMIT 1").fetchall()

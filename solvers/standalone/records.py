@@ -69,6 +69,8 @@ class RecordKeeper:
                 self._records[name, value] = _Record(
                     (name, value), zone, publication, client, expires
                 )
+                # The CA may have been sent to it before the restart.
+                publication.sent_to_ca()
 
     def count(self) -> int:
         return len(self._records)

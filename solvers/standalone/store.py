@@ -17,6 +17,7 @@ _SCHEMA = (
         name TEXT PRIMARY KEY, password_sha256 BLOB NOT NULL,
         domains TEXT NOT NULL, targets TEXT NOT NULL, created REAL NOT NULL)""",
     # Changes that `serve clients` made and the server has yet to write to its audit log.
+    "CREATE TABLE done_once (step TEXT PRIMARY KEY)",
     "CREATE TABLE client_changes (line TEXT NOT NULL)",
     """CREATE TABLE tokens (
         token TEXT, domain TEXT, key_authorization TEXT NOT NULL,

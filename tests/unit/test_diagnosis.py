@@ -67,7 +67,7 @@ def test_a_drawing_marks_the_first_broken_link_and_folds_its_twins(encoding, arr
         branch("c.test", Reason.IMAGE_PULL_FAILED),
         branch("d.test"),
     ]
-    explanation = Explanation.of([[Link("Order", "o", State.WAITING, branches=branches)]], [])
+    explanation = Explanation.of([[Link(HOSTILE, "o", State.WAITING, branches=branches)]], [])
 
     text = shown(lambda console: draw(console, explanation), encoding=encoding)
 

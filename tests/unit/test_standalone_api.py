@@ -275,7 +275,6 @@ async def test_the_admin_is_renewed_by_deleting_its_file_and_stays_revoked(tmp_p
     async with in_process(tmp_path) as server:
         assert (await server.post("/http01/present", challenge(), first)).status == 401
         assert (await server.post("/http01/present", challenge())).status == 200
-        server.add_client("web")
         clients_command(server, "revoke", "admin")
     async with in_process(tmp_path) as server:
         assert (await server.post("/http01/present", challenge())).status == 401

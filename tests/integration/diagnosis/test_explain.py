@@ -101,6 +101,7 @@ RATE_LIMIT = (
 )
 REJECTED = "Failed to create Order: 400 urn:ietf:params:acme:error:rejectedIdentifier: no"
 DENIED = {"type": "Denied", "status": "True", "reason": "policy", "message": "not this team's name"}
+FAILED = {"type": "Ready", "status": "False", "reason": "Failed", "message": "cannot decode it"}
 ORDERED = (ISSUING, {"conditions": [APPROVED]})
 BEFORE_A_CHALLENGE = {
     "a rate limit": (
@@ -120,6 +121,14 @@ BEFORE_A_CHALLENGE = {
         "not this team's",
     ),
     "no approver": ((ISSUING, None), "RequestNotApproved", "No approver"),
+    "no request": ((ISSUING,), "NoController", "made no CertificateRequest"),
+    "no order": (ORDERED, "NoController", "made no Order"),
+    "no finalizing": ((*ORDERED, {"state": "ready"}), "NoController", "not finalized"),
+    "a failure after the order": (
+        (ISSUING, {"conditions": [APPROVED, FAILED]}, {"state": "valid"}),
+        "OrderFailed",
+        "cannot decode",
+    ),
     "no cert-manager": ((None,), "NoController", "cert-manager has not acted"),
 }
 
@@ -132,7 +141,7 @@ async def test_a_fault_before_any_challenge_is_named(tenant, issuer, explain):
         explanation = await explain(name, later(120))
 
         assert (explanation.reason, says in explanation.cause) == (code, True), explanation
-        if statuses[-1] is None:
+        if statuses[-1] is None or code == "NoController":
             assert (await explain(name, later(-60))).reason is None, "silence is no fault at first"
 
 
@@ -220,6 +229,18 @@ async def test_a_controller_that_is_absent_stopped_or_dead_is_named(new_issuer, 
 
     await running.stop()
     assert (await explain(order.name)).reason == "NoController"
+
+
+async def test_progress_from_a_controller_that_is_gone_is_not_taken_for_work(
+    tenant, issuer, explain
+):
+    order = await issuer.order()
+    status = {"status": {"state": "pending", "reason": "Queued: Waiting for a slot."}}
+    await tenant.patch(
+        "challenges", order.challenge["metadata"]["name"], status, subresource="status"
+    )
+
+    assert (await explain(order.name, later(120))).reason == "NoController"
 
 
 async def test_a_native_only_install_is_not_taken_for_a_challenges_controller(
