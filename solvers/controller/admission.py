@@ -41,9 +41,6 @@ class Admission:
             self._evicted.add(oldest)
             self._wake(oldest)
 
-    def is_active(self, key: str) -> bool:
-        return key in self._active
-
     def is_parked(self, key: str) -> bool:
         return key in self._parked
 

@@ -142,7 +142,7 @@ class Controller:
             metrics=self.metrics,
             require_leadership=self._election.require,
             wake=wake,
-            unclean_takeover_at=clock.now() if unclean_takeover else None,
+            unclean_takeover=unclean_takeover,
         )
         async with AsyncExitStack() as stack:
             solvers = {

@@ -32,8 +32,8 @@ class Term:
     """Raises `NotLeader`. Call it right before a side effect outside Kubernetes."""
     wake: Callable[[str], None]
     """Reconcile this key now, ending its back-off."""
-    unclean_takeover_at: float | None = None
-    """When the term began, if the last leader may still have calls under way."""
+    unclean_takeover: bool
+    """Whether the last leader may still have calls under way."""
 
 
 @dataclass(slots=True)

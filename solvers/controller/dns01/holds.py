@@ -48,7 +48,7 @@ class Holds:
         self._engine = engine
         self._accounts = accounts
         self._clock = term.clock
-        self._unclean = term.unclean_takeover_at is not None
+        self._unclean = term.unclean_takeover
         # Values are shared and slots are ordered, so every journal is known before any write.
         for claim in term.leases.all():
             self.find(claim)
