@@ -27,6 +27,7 @@ from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatch
+from weakref import WeakSet
 
 import aiohttp
 from aiohttp import web
@@ -102,7 +103,7 @@ class _Proxy:
     upstream = None
 
     async def __aenter__(self):
-        self._rules, self._requests = [], []
+        self._rules, self._requests, self._handlers = [], [], WeakSet()
         host = spare_address()
         self.url = f"https://{host}:8443"
         self._client = aiohttp.ClientSession(
@@ -116,6 +117,9 @@ class _Proxy:
         return self
 
     async def __aexit__(self, *_):
+        # The runner no longer knows of those whose sender has gone, such as an idle watch.
+        for handler in list(self._handlers):
+            handler.cancel()
         await self._runner.cleanup()
         await self._client.close()
 
@@ -164,6 +168,7 @@ class _Proxy:
         return rule
 
     async def _handle(self, incoming):
+        self._handlers.add(asyncio.current_task())
         with suppress(aiohttp.ClientError, ConnectionError):
             body = await incoming.read()
             rule = None
