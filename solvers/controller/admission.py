@@ -1,7 +1,7 @@
 """Who may have work in flight: a limit for one challenge type, shared fairly by namespaces."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Set
 
 
 class Admission:
@@ -18,6 +18,14 @@ class Admission:
         self._waiting: dict[str, dict[str, None]] = {}
         self._parked: dict[str, None] = {}
         self._evicted: set[str] = set()
+
+    @property
+    def active(self) -> Set[str]:
+        return self._active
+
+    @property
+    def has_queue(self) -> bool:
+        return bool(self._waiting)
 
     def request(self, key: str, namespace: str, *, has_objects: bool = False) -> bool:
         """Whether it may go on. If not, it has a place in the queue."""

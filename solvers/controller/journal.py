@@ -41,7 +41,6 @@ class Journal(msgspec.Struct, rename="camel", frozen=True, omit_defaults=True):
     accepted_at: float | None = None
     accept_confirmed: bool = False
     ca_retry_at: float | None = None
-    cleaning_since: float | None = None
     http01: Http01Entry | None = None
     dns01: Dns01Entry | None = None
 

@@ -63,6 +63,10 @@ class Progress:
     validation: Validation | None = None
     displays: dict[str, Display] = field(default_factory=dict)
 
+    @property
+    def is_starting(self) -> bool:
+        return self.reason in (Reason.POD_STARTING, Reason.PRESENTING)
+
     def wake(self, now: float) -> None:
         """Something that it depends on has changed."""
         self.woken = True

@@ -29,6 +29,8 @@ log = structlog.get_logger()
 
 _PARK_AFTER = 120.0
 _RECHECK_STRAYS = 5.0
+_LONGEST_BURST = 45.0
+_RECHECK_BURST = 1.0
 _TAKING_TURNS = "An earlier Challenge for the same token has not been cleaned up yet."
 
 
@@ -153,6 +155,8 @@ class Reconciler:
         claim = term.leases.stored(key)
         live = [challenge for challenge in challenges if not challenge.finished]
         holder = next((c for c in live if claim and c.uid == claim.journal.uid), None)
+        if claim and not live and self._cleanup_can_wait(claim, challenges, progress):
+            raise Blocked(Reason.WAITING_FOR_TURN, _TAKING_TURNS, _RECHECK_BURST)
         if claim and (holder is None or self._must_give_up(holder, claim)):
             await self._clean_up(claim, progress, still_wanted=holder is not None)
             claim = holder = None
@@ -176,12 +180,31 @@ class Reconciler:
             await self._writer.conclude(subject, verdict.outcome or Outcome.EXPIRED, verdict.words)
             raise Blocked(Reason.WAITING_FOR_TURN, _TAKING_TURNS, 0.0) from None
 
+    def _cleanup_can_wait(
+        self, claim: Claim, challenges: Sequence[Challenge], progress: Progress
+    ) -> bool:
+        """Stopping pods slows a node that is starting others, and only those are waited for."""
+        admission, since = self._admissions[Type.HTTP01], progress.admitted_at
+        return (
+            claim.journal.phase is not Phase.CLEANING
+            and claim.key in admission.active
+            and not admission.has_queue
+            and since is not None
+            and self._term.clock.monotonic() - since < _LONGEST_BURST
+            # The garbage collector takes the objects of one that is deleted in any case.
+            and any(c.uid == claim.journal.uid and not c.deleting for c in challenges)
+            and any(
+                (other := self._progress.get(key)) and other is not progress and other.is_starting
+                for key in admission.active
+            )
+        )
+
     async def _clean_up(self, claim: Claim, progress: Progress, *, still_wanted: bool) -> None:
         journal = claim.journal
         if journal.phase is not Phase.CLEANING:
             if not still_wanted:
                 await self._confirm_finished(claim)
-            await claim.save(phase=Phase.CLEANING, cleaning_since=self._term.clock.now())
+            await claim.save(phase=Phase.CLEANING)
         if not still_wanted:
             self._admissions[journal.type].release(claim.key)
         progress.stage, progress.subject = Stage.CLEANING, journal.uid

@@ -10,7 +10,7 @@ import socket
 import ssl
 from dataclasses import dataclass
 from enum import Enum, auto
-from functools import cache
+from functools import cache, lru_cache
 from urllib.parse import SplitResult, unquote
 
 import h11
@@ -116,12 +116,7 @@ async def _exchange(
     more_headers: list[tuple[str, str]],
 ) -> Page:
     http = h11.Connection(h11.CLIENT, max_incomplete_event_size=_HEADER_LIMIT)
-    headers = [("Host", host), ("User-Agent", "acme-solver self-check"), ("Accept", "*/*")]
-    if method == "GET":
-        headers.append(("Connection", "close"))
-    writer.write(
-        http.send(h11.Request(method=method, target=target, headers=headers + more_headers))
-    )
+    writer.write(http.send(_request(method, target, host, *more_headers)))
     body = b""
     while True:
         event = http.next_event()
@@ -136,6 +131,15 @@ async def _exchange(
             raise FetchFailed(Failure.DROPPED)
         if isinstance(event, h11.EndOfMessage) or len(body) >= BODY_LIMIT:
             return Page(200, body=body[:BODY_LIMIT])
+
+
+@lru_cache(maxsize=128)
+def _request(method: str, target: str, host: str, *more_headers: tuple[str, str]) -> h11.Request:
+    """One check sends the same request many times."""
+    headers = [("Host", host), ("User-Agent", "acme-solver self-check"), ("Accept", "*/*")]
+    if method == "GET":
+        headers.append(("Connection", "close"))
+    return h11.Request(method=method, target=target, headers=[*headers, *more_headers])
 
 
 def _proxy_header(writer: asyncio.StreamWriter) -> bytes:

@@ -65,7 +65,7 @@ def hold_at(stage, order, api_proxy, ca_proxy):
 
     def is_its_lease(request):
         body = str(request.body)
-        return order.names[0] in body and ("cleaningSince" in body or stage == "journalled")
+        return order.names[0] in body and ('"phase":"cleaning"' in body or stage == "journalled")
 
     if stage in ("written", "accepted"):
         return ca_proxy.hold("accept", landed=stage == "accepted", when=is_its_accept)

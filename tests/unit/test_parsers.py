@@ -85,7 +85,6 @@ FORMAT_1 = {
     "acceptedAt": 1700000000.5,
     "acceptConfirmed": True,
     "caRetryAt": 1700000100.0,
-    "cleaningSince": 1700000200.0,
     "http01": {
         "pod": {
             "name": "p",

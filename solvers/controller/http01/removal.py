@@ -14,8 +14,11 @@ from solvers.kube.objects import Object
 from solvers.reasons import Blocked
 
 
-async def remove_journalled(term: Term, claim: Claim) -> None:
-    """Also finds what the cache lacks, or what lost its owner. Raises until all is gone."""
+async def remove_journalled(term: Term, claim: Claim, gone: set[str]) -> None:
+    """Also finds what the cache lacks, or what lost its owner. Raises until all is gone.
+
+    `gone` gathers the kinds of which nothing is left, so that the wait for a pod reads no others.
+    """
     journal, cluster = claim.journal, term.cluster
     entry = journal.http01 or Http01Entry()
     slots: dict[Cache[Any], Any] = {cluster.pods: entry.pod, cluster.services: entry.service}
@@ -23,12 +26,14 @@ async def remove_journalled(term: Term, claim: Claim) -> None:
     for cache in cluster.solver_objects:
         slot = slots.get(cache, entry.route)
         objects = {obj.metadata.name: obj for obj in cache.find(journal.uid)}
-        if cache.served and not cache.refusal:
+        if cache.served and not cache.refusal and cache.kind.name not in gone:
             for name in sorted({slot.name or object_name(claim.key)} - objects.keys()):
                 obj = await cache.read(term.api, journal.namespace, name)
                 if obj and belongs_to(obj.metadata, journal.uid, slot):
                     objects[name] = obj
         waits.append(await _remove(term, cache, objects.values()))
+        if not waits[-1] and cache.served and not cache.refusal:
+            gone.add(cache.kind.name)
     if wait := next(filter(None, waits), None):
         raise wait
 

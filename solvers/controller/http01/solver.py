@@ -1,7 +1,7 @@
 """HTTP-01 in a cluster: a pod, a Service and a route, then the self-check."""
 
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from solvers.clock import Clock
 from solvers.controller import refusals
@@ -36,6 +36,7 @@ class _Memory:
     failures_after_a_pass: int = 0
     repairs: int = 0
     probation_ends: float = 0.0
+    kinds_gone: set[str] = field(default_factory=set)
 
     def route_is_overdue(self, clock: Clock) -> bool:
         since = self.failing_since
@@ -56,6 +57,7 @@ class Http01Solver:
         term, challenge = self._term, work.challenge
         settings = read_settings(challenge.solver_config, work.issuer.options)
         memory = self._memory.setdefault(challenge.key, _Memory())
+        memory.kinds_gone.clear()
         if (routing := settings.routing) is None:
             memory.route = None
             return
@@ -130,7 +132,8 @@ class Http01Solver:
         try:
             if journal.http01 and journal.http01.edit:
                 await self._undo_edit(claim, journal.http01.edit)
-            await removal.remove_journalled(self._term, claim)
+            memory = self._memory.setdefault(claim.key, _Memory())
+            await removal.remove_journalled(self._term, claim, memory.kinds_gone)
         except ApiError as error:
             # A deleted namespace takes our rights in it along with its objects.
             if error.status != 403 or self._term.cluster.find_challenges(journal.uid):
