@@ -90,7 +90,7 @@ class Reason(StrEnum):
     KUBERNETES_UNAVAILABLE = "KubernetesUnavailable"
     INTERNAL_ERROR = "InternalError"
 
-    # Found only by `explain`
+    # Found by the diagnosis commands, never by the controller
     NO_CONTROLLER = "NoController"
     NO_MATCHING_SOLVER = "NoMatchingSolver"
     REQUEST_NOT_APPROVED = "RequestNotApproved"

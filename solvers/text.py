@@ -28,6 +28,17 @@ def parse_duration(text: str) -> float:
     return math.fsum(float(n) * _UNIT_SECONDS[unit] for n, unit in re.findall(_TERM, terms))
 
 
+def parse_seconds(text: str) -> float:
+    """A duration, or a whole number of seconds."""
+    return float(text) if re.fullmatch("[0-9]{1,10}", text) else parse_duration(text)
+
+
+def parse_boolean(text: str) -> bool:
+    if text.lower() not in ("true", "false"):
+        raise ValueError("it must be true or false")
+    return text.lower() == "true"
+
+
 def timestamp(seconds: float) -> str:
     """RFC 3339 in UTC, to the second."""
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))

@@ -7,9 +7,10 @@ import structlog
 
 from solvers import backoff
 from solvers.challenge import Challenge, Outcome, Source, Type
-from solvers.controller import sources, takeover
+from solvers.controller import takeover
 from solvers.controller.accounts import Accounts
 from solvers.controller.admission import Admission
+from solvers.controller.cleaning import TAKING_TURNS, Cleaning
 from solvers.controller.http01.removal import remove_strays
 from solvers.controller.journal import Phase
 from solvers.controller.leader import NotLeader
@@ -29,9 +30,6 @@ log = structlog.get_logger()
 
 _PARK_AFTER = 120.0
 _RECHECK_STRAYS = 5.0
-_LONGEST_BURST = 45.0
-_RECHECK_BURST = 1.0
-_TAKING_TURNS = "An earlier Challenge for the same token has not been cleaned up yet."
 
 
 class Reconciler:
@@ -48,6 +46,7 @@ class Reconciler:
             Type.DNS01: Admission(settings.max_dns01, settings.max_parked, term.wake),
         }
         self._solving = Solving(term, solvers, self._admissions, accounts, self._writer)
+        self._cleaning = Cleaning(term, solvers, self._admissions, self._writer)
         self._progress: dict[str, Progress] = {}
         # Work that is already in flight counts against the limits before any is admitted.
         for claim in term.leases.all():
@@ -155,10 +154,11 @@ class Reconciler:
         claim = term.leases.stored(key)
         live = [challenge for challenge in challenges if not challenge.finished]
         holder = next((c for c in live if claim and c.uid == claim.journal.uid), None)
-        if claim and not live and self._cleanup_can_wait(claim, challenges, progress):
-            raise Blocked(Reason.WAITING_FOR_TURN, _TAKING_TURNS, _RECHECK_BURST)
+        if claim and not live:
+            self._cleaning.wait_for_burst(claim, challenges, self._progress)
         if claim and (holder is None or self._must_give_up(holder, claim)):
-            await self._clean_up(claim, progress, still_wanted=holder is not None)
+            await self._cleaning.run(claim, progress, still_wanted=holder is not None)
+            self._start_afresh(key, progress, "", keep_slot=False)
             claim = holder = None
         if not live:
             return
@@ -178,60 +178,7 @@ class Reconciler:
         except Concluded as concluded:
             verdict = concluded.authorization
             await self._writer.conclude(subject, verdict.outcome or Outcome.EXPIRED, verdict.words)
-            raise Blocked(Reason.WAITING_FOR_TURN, _TAKING_TURNS, 0.0) from None
-
-    def _cleanup_can_wait(
-        self, claim: Claim, challenges: Sequence[Challenge], progress: Progress
-    ) -> bool:
-        """Stopping pods slows a node that is starting others, and only those are waited for."""
-        admission, since = self._admissions[Type.HTTP01], progress.admitted_at
-        return (
-            claim.journal.phase is not Phase.CLEANING
-            and claim.key in admission.active
-            and not admission.has_queue
-            and since is not None
-            and self._term.clock.monotonic() - since < _LONGEST_BURST
-            # The garbage collector takes the objects of one that is deleted in any case.
-            and any(c.uid == claim.journal.uid and not c.deleting for c in challenges)
-            and any(
-                (other := self._progress.get(key)) and other is not progress and other.is_starting
-                for key in admission.active
-            )
-        )
-
-    async def _clean_up(self, claim: Claim, progress: Progress, *, still_wanted: bool) -> None:
-        journal = claim.journal
-        if journal.phase is not Phase.CLEANING:
-            if not still_wanted:
-                await self._confirm_finished(claim)
-            await claim.save(phase=Phase.CLEANING)
-        if not still_wanted:
-            self._admissions[journal.type].release(claim.key)
-        progress.stage, progress.subject = Stage.CLEANING, journal.uid
-        await self._solvers[journal.type].clean_up(claim)
-        if self._term.settings.drain:
-            # cert-manager never presents again what it finds marked as presented.
-            for challenge in self._term.cluster.find_challenges(journal.uid):
-                await self._writer.clear_flags(challenge)
-        await claim.release()
-        self._start_afresh(claim.key, progress, "", keep_slot=False)
-
-    async def _confirm_finished(self, claim: Claim) -> None:
-        """A lagging watch must not tear down live work."""
-        journal, term = claim.journal, self._term
-        cache = term.cluster.challenges.get(journal.source)
-        try:
-            obj = await term.api.get(sources.KINDS[journal.source], journal.namespace, journal.name)
-        except ApiError as error:
-            # A deleted namespace takes our rights in it along with its Challenges.
-            if error.status != 403:
-                raise
-            return
-        current = obj and sources.read_challenge(journal.source, obj)
-        if obj and current and current.uid == journal.uid and not current.finished:
-            if cache is not None:
-                cache.discover(obj)
-            raise Blocked(Reason.WAITING_FOR_TURN, _TAKING_TURNS)
+            raise Blocked(Reason.WAITING_FOR_TURN, TAKING_TURNS, 0.0) from None
 
     def _must_give_up(self, holder: Challenge, claim: Claim) -> bool:
         if claim.journal.phase is Phase.CLEANING:
@@ -299,7 +246,7 @@ class Reconciler:
         ):
             report = Report(progress.reason, progress.message)
         else:
-            report = Report(Reason.WAITING_FOR_TURN, _TAKING_TURNS)
+            report = Report(Reason.WAITING_FOR_TURN, TAKING_TURNS)
         display = progress.displays.setdefault(challenge.uid, Display())
         return await self._writer.show(challenge, report, display) or math.inf
 

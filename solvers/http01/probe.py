@@ -18,6 +18,7 @@ from solvers.http01.addresses import Resolver
 from solvers.http01.fetch import BODY_LIMIT, Dial, Failure, FetchFailed, Page, fetch
 from solvers.http01.objects import PORT, SOLVER_LABEL, challenge_path
 from solvers.http01.settings import Detour
+from solvers.http01.sockets import host_and_port
 from solvers.reasons import Blocked, Reason
 
 # With one replica in three lagging, thirty probes all miss it five times in a million.
@@ -174,9 +175,7 @@ def _may_be_a_site(address: str) -> bool:
 
 
 def _shown(dial: Dial) -> str:
-    if dial.proxy:
-        return "the HTTP proxy"
-    return f"[{dial.host}]:{dial.port}" if ":" in dial.host else f"{dial.host}:{dial.port}"
+    return "the HTTP proxy" if dial.proxy else host_and_port(dial.host, dial.port)
 
 
 def _redirect_target(source: SplitResult, page: Page, visited: set[SplitResult]) -> SplitResult:

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeVar
 import msgspec
 
 from solvers.reasons import Blocked, Reason
-from solvers.text import parse_duration, printable
+from solvers.text import parse_boolean, parse_seconds, printable
 
 V = TypeVar("V")
 ServiceType = Literal["", "NodePort", "ClusterIP"]
@@ -109,7 +109,7 @@ class Http01Settings:
 def read_settings(block: Mapping[str, Any], options: Mapping[str, str]) -> Http01Settings:
     """From `solver.http01`, and the issuer's annotations without their prefix."""
     for name in options:
-        if name.startswith("http01-") and name not in _OPTIONS:
+        if not name.startswith("dns01-") and name not in _OPTIONS:
             raise _bad_option(name, f"there is no such setting; there are {', '.join(_OPTIONS)}")
 
     def option(name: str, parse: Callable[[str], V], default: V) -> V:
@@ -119,10 +119,12 @@ def read_settings(block: Mapping[str, Any], options: Mapping[str, str]) -> Http0
             raise _bad_option(name, str(error)) from None
 
     detour = option("http01-self-check-address", _address, Detour())
+    proxy_protocol = option("http01-proxy-protocol", parse_boolean, False)
+    is_external = option("http01-external-responder", parse_boolean, False)
     return Http01Settings(
-        routing=None if option("http01-external-responder", _boolean, False) else _routing(block),
-        detour=replace(detour, proxy_protocol=option("http01-proxy-protocol", _boolean, False)),
-        settle_time=option("http01-settle-time", parse_duration, 0.0),
+        routing=None if is_external else _routing(block),
+        detour=replace(detour, proxy_protocol=proxy_protocol),
+        settle_time=option("http01-settle-time", parse_seconds, 0.0),
         path_type=option("http01-path-type", _path_type, ""),
         service_annotations=option("http01-service-annotations", _string_map, {}),
     )
@@ -170,14 +172,8 @@ def _routing(block: Mapping[str, Any]) -> IngressRouting | GatewayRouting:
 def _bad_option(name: str, problem: str) -> Blocked:
     return Blocked(
         Reason.INVALID_SETTING,
-        f"Annotation acme-solver.io/{name}: {printable(problem)}. Correct it on the issuer.",
+        f"Annotation acme-solver.io/{printable(name, 63)}: {printable(problem)}. Correct it on the issuer.",
     )
-
-
-def _boolean(text: str) -> bool:
-    if text.lower() not in ("true", "false"):
-        raise ValueError("it must be true or false")
-    return text.lower() == "true"
 
 
 def _path_type(text: str) -> str:

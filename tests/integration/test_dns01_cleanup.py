@@ -63,9 +63,12 @@ def hold_at(stage, order, api_proxy, ca_proxy):
     def is_its_accept(request):
         return order.challenge["spec"]["url"].endswith(request.path)
 
+    def is_cleaning(request):
+        return journal_of(json.loads(request.body))["phase"] == "cleaning"
+
     def is_its_lease(request):
         body = str(request.body)
-        return order.names[0] in body and ('"phase":"cleaning"' in body or stage == "journalled")
+        return order.names[0] in body and (stage == "journalled" or is_cleaning(request))
 
     if stage in ("written", "accepted"):
         return ca_proxy.hold("accept", landed=stage == "accepted", when=is_its_accept)
@@ -137,11 +140,15 @@ async def test_a_namespace_goes_at_once_and_its_record_is_removed_with_the_key_i
     issuer = await new_issuer(rfc2136(), annotations=PATIENT)
     order = await issuer.order()
     await eventually(lambda: zones.lookup(name_of(order)))
-    await tenant.delete("issuers", issuer.name)
-    await tenant.delete("secrets")
-    await order.delete_challenges()
-    assert await tenant.list("challenges") == []
-    await install.assert_nothing_left()
+
+    async def namespace_is_gone():
+        return await tenant.get("namespaces", tenant.namespace) is None
+
+    await tenant.delete("namespaces", tenant.namespace)
+
+    await eventually(namespace_is_gone)
+    await eventually(lambda: is_gone(zones, name_of(order)))
+    await eventually(lambda: no_leases(install))
 
 
 async def test_a_record_that_cannot_be_removed_is_reported_exactly_at_the_deadline(

@@ -5,6 +5,7 @@ Only these limits are allowed for:
 - A validation may fail if another party broke the answer after the last check, or deleted the
   Challenge. A write that was sent rightly and lands late counts as another party's.
 - An accept follows its check within five seconds, not counting a pause or a stalled request.
+- An accept may be repeated if the first was still on its way 20 seconds after its check.
 - A record may stay if its provider cannot delete, or if credentials or provider were lost and the
   exact record was reported.
 - With a cap on parked work, live work may be given up, unless the CA was sent to it.
@@ -42,6 +43,7 @@ LEASE_NAMESPACE = "acme-solver"
 _LEADER_LEASE = "acme-solver-leader"
 _LATE = 1.0
 _JUST_BEFORE = 5.0
+_LOST = 20.0
 
 
 class Grounds(NamedTuple):
@@ -66,6 +68,7 @@ class Guarantees:
         self._journals = {}
         self._broken_at = {}
         self._abandoned = set()
+        self._accepted = set()
         self._write_is_late = False
         self._api.observers.append(self._on_change)
 
@@ -97,7 +100,13 @@ class Guarantees:
         ]
         if not requests:
             self._fail(NO_WASTED_VALIDATION, f"{authorization.token} is accepted unjournalled")
+        if any(request in self._accepted for request in requests):
+            self._fail(NO_WASTED_VALIDATION, f"{authorization.token} is accepted twice")
         return Grounds(checked_at, requests)
+
+    def on_accept_arrived(self, grounds):
+        if self._world.loop.now - grounds.checked_at <= _LOST:
+            self._accepted.update(grounds.requests)
 
     def on_verdict(self, authorization, grounds, lookup):
         world = self._world

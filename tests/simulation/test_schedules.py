@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pytest
 
+from solvers.controller import validation
+from solvers.controller.cleaning import Cleaning
 from solvers.controller.dns01.solver import Dns01Solver
 from solvers.controller.leader import Election
-from solvers.controller.reconciler import Reconciler
 from solvers.dns01.publication import Publication
 from solvers.http01.objects import Blueprint
 from solvers.kube.api import Api
@@ -87,11 +88,15 @@ async def _nothing(*arguments):
 
 
 def trust_the_cache_before_cleanup(monkeypatch):
-    monkeypatch.setattr(Reconciler, "_confirm_finished", _nothing)
+    monkeypatch.setattr(Cleaning, "_confirm_finished", _nothing)
 
 
 def accept_without_a_check(monkeypatch):
     monkeypatch.setattr(Dns01Solver, "check", _nothing)
+
+
+def take_an_unanswered_accept_for_lost(monkeypatch):
+    monkeypatch.setattr(validation, "_ACCEPT_IN_DOUBT", 0.0)
 
 
 def never_doubt_leadership(monkeypatch):
@@ -120,6 +125,10 @@ REMOVALS = {
     accept_without_a_check: (
         f"{guarantees.NO_WASTED_VALIDATION}': .* with no check",
         (DNS, [meddling.wipe_record], 1),
+    ),
+    take_an_unanswered_accept_for_lost: (
+        f"{guarantees.NO_WASTED_VALIDATION}': .* is accepted twice",
+        (HTTP, [faults.crash_after_call], 1),
     ),
     never_doubt_leadership: (
         f"{guarantees.ONE_LEADER}': .* while it does not lead",

@@ -8,6 +8,7 @@ from click.testing import CliRunner
 from solvers.challenge import Source
 from solvers.cli.controller import command
 from solvers.cli.controller_flags import build_settings
+from solvers.controller.settings import Settings
 
 
 def settings_from(*flags):
@@ -19,6 +20,10 @@ def test_defaults_keep_tenants_from_the_controllers_identity():
     assert (settings.lease_namespace, settings.install_id) == ("own", "own")
     assert settings.sources == set(Source)
     assert not settings.issuer_ambient_credentials and settings.cluster_issuer_ambient_credentials
+
+
+def test_the_flags_defaults_are_those_of_the_settings():
+    assert settings_from() == Settings("own", "own")
 
 
 def test_cert_managers_spellings_work():

@@ -15,7 +15,7 @@ from solvers.controller.dns01.entry import Choice
 from solvers.controller.issuers import Issuer
 from solvers.controller.settings import Settings
 from solvers.reasons import Blocked, Reason
-from solvers.text import parse_duration, printable
+from solvers.text import parse_boolean, parse_seconds, printable
 
 PLUGIN_GROUP = "acme-solver.io"
 BUILT_IN_FIELDS = (
@@ -72,7 +72,9 @@ def read_settings(
     if strategy not in ("None", "Follow"):
         raise _invalid("solver.dns01.cnameStrategy", "it must be None or Follow")
     nameservers, recursive_only = install.dns01_nameservers, install.dns01_recursive_only
-    options = {name: text for name, text in issuer.options.items() if name.startswith("dns01-")}
+    options = {
+        name: text for name, text in issuer.options.items() if not name.startswith("http01-")
+    }
     if own := block.get("nameservers"):
         if not isinstance(own, list):
             raise _invalid("solver.dns01.nameservers", "it must be a list")
@@ -101,29 +103,23 @@ def _base_settings(
 
 @lru_cache(256)
 def _with_option(settings: dns01.Settings, name: str, text: str) -> dns01.Settings:
-    match name.removeprefix("dns01-"):
-        case "ttl":
-            return replace(settings, ttl=round(_seconds(text)))
-        case "settle-time":
-            return replace(settings, settle=_seconds(text))
-        case "first-check-delay":
-            return replace(settings, first_check_delay=_seconds(text))
-        case "nameservers":
+    match name:
+        case "dns01-ttl":
+            return replace(settings, ttl=round(parse_seconds(text)))
+        case "dns01-settle-time":
+            return replace(settings, settle=parse_seconds(text))
+        case "dns01-first-check-delay":
+            return replace(settings, first_check_delay=parse_seconds(text))
+        case "dns01-nameservers":
             return replace(settings, nameservers=tuple(text.replace(",", " ").split()))
-        case "zone":
+        case "dns01-zone":
             return replace(settings, zone=text)
-        case "recursive-only":
-            if text.lower() not in ("true", "false"):
-                raise ValueError("it must be true or false")
-            return replace(settings, recursive_only=text.lower() == "true")
+        case "dns01-recursive-only":
+            return replace(settings, recursive_only=parse_boolean(text))
     raise ValueError(
         "there is no such setting; those for DNS are dns01-ttl, dns01-settle-time, "
         "dns01-first-check-delay, dns01-nameservers, dns01-recursive-only and dns01-zone"
     )
-
-
-def _seconds(text: str) -> float:
-    return float(text) if re.fullmatch("[0-9]{1,10}", text) else parse_duration(text)
 
 
 def _path_segment(webhook: Mapping[str, Any], field: str) -> str:

@@ -3,6 +3,7 @@
 from email.utils import formatdate
 
 import pytest
+from aiohttp import web
 
 from solvers.acme.jws import AccountKey
 from tests.integration.http01.tools import mend, ready_pod, stalled
@@ -54,6 +55,24 @@ async def test_a_rate_limit_gives_the_retry_time_and_nothing_is_sent_early(
     assert len(ca_proxy.seen()) == sent
     assert (await order.status())["state"] == "pending"
     await running.valid(order, step=5)
+
+
+async def test_an_error_whose_words_keep_changing_does_not_shorten_the_back_off(
+    embed, issuer, ca_proxy
+):
+    async def fail(request, forward):
+        detail = f"request {len(ca_proxy.seen())} failed"
+        return web.json_response({"type": PROBLEM + "serverInternal", "detail": detail}, status=500)
+
+    ca_proxy.on("authorization", fail, times=None)
+    running = await embed()
+    await (await issuer.order()).reason("failed")
+    await running.pass_time(300, step=10)
+    sent = len(ca_proxy.seen("authorization"))
+
+    await running.pass_time(300, step=10)
+
+    assert 3 <= len(ca_proxy.seen("authorization")) - sent <= 8
 
 
 async def test_the_status_quotes_the_ca_and_its_other_challenges_wait_too(

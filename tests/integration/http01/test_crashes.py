@@ -54,6 +54,7 @@ async def test_kill_9_after_any_write_loses_nothing_and_leaves_nothing(
     await order.finalize()
     await install.assert_nothing_left()
     assert len(audit.creates("pods", user=install.user)) == 1
+    assert len(ca_proxy.seen("accept")) == 1
 
 
 @pytest.mark.parametrize("policy", ["Background", "Foreground", "Orphan"])

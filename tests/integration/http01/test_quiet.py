@@ -91,3 +91,16 @@ async def test_a_verdict_never_lands_on_a_recreated_challenge(tenant, embed, iss
 
     await ready_pod(tenant)
     assert (await successor.status())["state"] == "pending"
+
+
+async def test_it_lists_no_secret_and_only_those_pods_and_services_that_carry_the_solver_label(
+    install, embed, issuer, audit
+):
+    await embed()
+    await (await issuer.order()).valid()
+
+    reads = [e for e in audit.requests(user=install.user) if e.verb in ("list", "watch")]
+    assert not [e for e in reads if e.resource == "secrets"]
+    for resource in ("pods", "services"):
+        queries = [e.uri for e in reads if e.resource == resource]
+        assert queries and all("labelSelector=acme.cert-manager.io" in uri for uri in queries)
