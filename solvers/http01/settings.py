@@ -172,7 +172,8 @@ def _routing(block: Mapping[str, Any]) -> IngressRouting | GatewayRouting:
 def _bad_option(name: str, problem: str) -> Blocked:
     return Blocked(
         Reason.INVALID_SETTING,
-        f"Annotation acme-solver.io/{printable(name, 63)}: {printable(problem)}. Correct it on the issuer.",
+        f"Annotation acme-solver.io/{printable(name, 63)}: {printable(problem)}. "
+        "Correct it on the issuer.",
     )
 
 
