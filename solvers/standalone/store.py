@@ -16,8 +16,9 @@ _SCHEMA = (
     """CREATE TABLE clients (
         name TEXT PRIMARY KEY, password_sha256 BLOB NOT NULL,
         domains TEXT NOT NULL, targets TEXT NOT NULL, created REAL NOT NULL)""",
-    # Changes that `serve clients` made and the server has yet to write to its audit log.
+    # Set-up that a later start must not repeat, such as making the admin's credential.
     "CREATE TABLE done_once (step TEXT PRIMARY KEY)",
+    # Changes that `serve clients` made and the server has yet to write to its audit log.
     "CREATE TABLE client_changes (line TEXT NOT NULL)",
     """CREATE TABLE tokens (
         token TEXT, domain TEXT, key_authorization TEXT NOT NULL,
@@ -55,6 +56,8 @@ def open_store(state_dir: Path) -> sqlite3.Connection:
 
 def _prepare(db: sqlite3.Connection, path: Path) -> None:
     db.execute("PRAGMA synchronous = FULL")
+    # The tokens have their own copy in memory, and all else is small or seldom read.
+    db.execute("PRAGMA cache_size = -256")
     with transaction(db):
         (version,) = db.execute("PRAGMA user_version").fetchone()
         if version > FORMAT_VERSION:

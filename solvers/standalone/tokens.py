@@ -5,7 +5,6 @@ import sqlite3
 import stat
 from collections import Counter
 from collections.abc import Mapping
-from functools import lru_cache
 from pathlib import Path
 
 from solvers.clock import Clock
@@ -14,14 +13,15 @@ from solvers.standalone import names
 from solvers.standalone.audit import audit
 from solvers.standalone.clients import Client
 from solvers.standalone.store import transaction
+from solvers.standalone.token_index import Row, TokenIndex
 
 _MAX_FILE_BYTES = 256
 _EXPIRED_IN_ONE_STEP = 200
-_TOKENS_CACHED = 4096
+_INDEXED_IN_ONE_STEP = 1000
 
 
 class Tokens:
-    """Tokens added through the API. They are read from disk, so memory does not grow with them."""
+    """Tokens added through the API. Those that the index lacks are read from disk."""
 
     def __init__(self, db: sqlite3.Connection, clock: Clock, lifetime: float, limit: int) -> None:
         self._db = db
@@ -29,20 +29,33 @@ class Tokens:
         self._lifetime = lifetime
         self._limit = limit
         self._held = Counter(dict(db.execute("SELECT client, count(*) FROM tokens GROUP BY 1")))
-        # A CA asks for each token several times, from different places.
-        self._rows = lru_cache(_TOKENS_CACHED)(self._read)
+        self._index = TokenIndex()
+        self._indexed_up_to: tuple[str, str] | None = ("", "")
 
     def count(self) -> int:
         return self._held.total()
 
     def find(self, token: str, host: str) -> tuple[str, bytes] | None:
-        found, now = None, self._clock.now()
-        for domain, body, expires in self._rows(token):
-            if expires > now:
-                found = domain, body
-                if domain == host:
-                    break
+        found = self._choose(self._index.rows(token), host)
+        if (found is None or found[0] != host) and len(self._index) < self.count():
+            return self._choose(self._read(token), host)
         return found
+
+    def index_some(self) -> bool:
+        """Take up the stored tokens in steps, so that the start does not wait for them all.
+
+        Return whether there may be more.
+        """
+        if self._indexed_up_to is None:
+            return False
+        rows = self._db.execute(
+            "SELECT token, domain, key_authorization, expires FROM tokens "
+            "WHERE (token, domain) > (?, ?) ORDER BY token, domain LIMIT ?",
+            (*self._indexed_up_to, _INDEXED_IN_ONE_STEP),
+        ).fetchall()
+        goes_on = bool(rows) and all(self._index.put(*row) for row in rows)
+        self._indexed_up_to = rows[-1][:2] if goes_on else None
+        return goes_on
 
     def present(
         self, client: Client, domain: str, token: str, key_authorization: str, peer: str
@@ -51,11 +64,12 @@ class Tokens:
         owner = self._owner(token, domain)
         if owner is None:
             client.require_room("tokens", self._held[client.name], self.count(), self._limit)
+        expires = self._clock.now() + self._lifetime
         self._db.execute(
             "REPLACE INTO tokens VALUES (?, ?, ?, ?, ?)",
-            (token, domain, key_authorization, client.name, self._clock.now() + self._lifetime),
+            (token, domain, key_authorization, client.name, expires),
         )
-        self._rows.cache_clear()
+        self._index.put(token, domain, key_authorization, expires)
         if owner is not None:
             self._held[owner] -= 1
         self._held[client.name] += 1
@@ -65,7 +79,7 @@ class Tokens:
         client.require_domain(domain)
         if (owner := self._owner(token, domain)) is not None:
             self._db.execute("DELETE FROM tokens WHERE token = ? AND domain = ?", (token, domain))
-            self._rows.cache_clear()
+            self._index.discard(token, domain)
             self._held[owner] -= 1
             audit("http01.cleanup", client=client.name, peer=peer, domain=domain, token=token[:8])
 
@@ -81,11 +95,21 @@ class Tokens:
                     "DELETE FROM tokens WHERE token = ? AND domain = ? AND client = ?", expired
                 )
         for token, domain, client in expired:
+            self._index.discard(token, domain)
             self._held[client] -= 1
             audit("http01.expire", client=client, domain=domain, token=token[:8])
         return bool(expired)
 
-    def _read(self, token: str) -> list[tuple[str, bytes, float]]:
+    def _choose(self, rows: list[Row], host: str) -> tuple[str, bytes] | None:
+        found, now = None, self._clock.now()
+        for domain, body, expires in rows:
+            if expires > now:
+                found = domain, body
+                if domain == host:
+                    break
+        return found
+
+    def _read(self, token: str) -> list[Row]:
         return self._db.execute(
             "SELECT domain, CAST(key_authorization AS BLOB), expires FROM tokens WHERE token = ?",
             (token,),

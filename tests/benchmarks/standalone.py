@@ -9,6 +9,7 @@ It exits 1 if a target is missed.
 import argparse
 import asyncio
 import os
+import random
 import re
 import shutil
 import statistics
@@ -20,12 +21,16 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from solvers.http01.responder import CHALLENGE_PATH
+from solvers.standalone.names import digest_of
 from solvers.standalone.store import open_store, transaction
 from tests.lab.bind import free_port
 from tests.standalone_rig import PROGRAM, THUMBPRINT, Process, exchange
 
 HOST = "www.example.test"
 MANY = 100_000
+BARE_ONE, BARE_RANDOM = "bare aiohttp", "bare aiohttp, at random"
+SERVE_ONE, SERVE_MANY = "serve, 1 token", f"serve, {MANY:,} tokens"
+SERVE_RANDOM = "  asked for at random"
 
 # aiohttp's low-level server, with no router, log or look-up: the least that it can do.
 BARE = """
@@ -52,25 +57,33 @@ http {{
     server {{ listen 127.0.0.1:{port}; root .; }}
 }}
 """
-# The CA asks for few tokens, which the server caches. Asking at random shows the store's own speed.
+# The requests are made before the clock starts, so that wrk is not what is measured. Each run has
+# its own seed, or all would ask for the same few thousand tokens.
 REQUESTS = """
-request = function()
-  local number = math.random({count}) - 1
-  return "GET {path}" .. string.format("%043d", number) .. " HTTP/1.1\\r\\nHost: {host}\\r\\n\\r\\n"
+local requests = {{}}
+init = function()
+  math.randomseed({seed})
+  for token in io.lines("{tokens}") do
+    requests[#requests + 1] = "GET {path}" .. token .. " HTTP/1.1\\r\\nHost: {host}\\r\\n\\r\\n"
+  end
 end
+request = function() return requests[math.random(#requests)] end
 """
 ZONE = '[[zones]]\nname = "example.test"\nprovider = "rfc2136"\nconfig.nameserver = "127.0.0.1"\n'
 
 
 def token(number):
-    return f"{number:043d}"
+    """In no order, like a CA's."""
+    return digest_of(str(number))
 
 
 def folder_with_tokens(folder, count):
     expires = time.time() + 86_400
-    rows = ((token(n), HOST, f"{token(n)}.{THUMBPRINT}", "admin", expires) for n in range(count))
+    tokens = [token(number) for number in range(count)]
+    rows = ((one, HOST, f"{one}.{THUMBPRINT}", "admin", expires) for one in tokens)
     with closing(open_store(folder / "state")) as db, transaction(db):
         db.executemany("INSERT INTO tokens VALUES (?, ?, ?, ?, ?)", rows)
+    (folder / "tokens").write_text("\n".join(tokens))
     return folder
 
 
@@ -129,10 +142,11 @@ def respond():
     return running([PROGRAM, "respond", *flags, f"--token={token(0)}", "--key=k"], port)
 
 
-def load(folder, address, process, tokens, seconds):
+def load(address, process, folder, seconds):
     """Requests a second, and requests for each second of the server's CPU."""
     script = folder / "requests.lua"
-    script.write_text(REQUESTS.format(count=tokens, path=CHALLENGE_PATH, host=HOST))
+    seed, tokens = random.getrandbits(30), folder / "tokens"
+    script.write_text(REQUESTS.format(seed=seed, tokens=tokens, path=CHALLENGE_PATH, host=HOST))
     before = cpu_seconds(process)
     wrk = ["wrk", "-t1", "-c32", f"-d{seconds}s", "-s", script, f"http://{address}"]
     report = subprocess.run(wrk, capture_output=True, text=True, check=True).stdout
@@ -152,18 +166,22 @@ def measure_rates(folder, one, many, rounds, seconds):
     with ExitStack() as stack:
         bare = stack.enter_context(running([sys.executable, "-c", BARE, str(bare_port)], bare_port))
         static = stack.enter_context(running([*nginx, "-e", "stderr"], nginx_port))
-        small, large = stack.enter_context(Process(one)), stack.enter_context(Process(many))
+        small = stack.enter_context(Process(one))
+        # The zone is there for the peak of memory.
+        large = stack.enter_context(Process(many, "--config=zone.toml"))
+        # With each server, the folder whose tokens it is asked for.
         servers = {
-            "bare aiohttp": (f"127.0.0.1:{bare_port}", bare, 1),
-            "serve, 1 token": (small.http_address, small.process, 1),
-            f"serve, {MANY:,} tokens": (large.http_address, large.process, 1),
-            "  asked for at random": (large.http_address, large.process, MANY),
-            "nginx, a static file": (f"127.0.0.1:{nginx_port}", static, 1),
+            BARE_ONE: (f"127.0.0.1:{bare_port}", bare, one),
+            SERVE_ONE: (small.http_address, small.process, one),
+            SERVE_MANY: (large.http_address, large.process, one),
+            SERVE_RANDOM: (large.http_address, large.process, many),
+            BARE_RANDOM: (f"127.0.0.1:{bare_port}", bare, many),
+            "nginx, a static file": (f"127.0.0.1:{nginx_port}", static, one),
         }
         samples = {name: [] for name in servers}
         for _ in range(rounds):
             for name, server in servers.items():
-                samples[name].append(load(folder, *server, seconds))
+                samples[name].append(load(*server, seconds))
         return samples, peak_mib(large.process)
 
 
@@ -175,14 +193,14 @@ def main():
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         one, many = folder_with_tokens(folder / "one", 1), folder_with_tokens(folder / "many", MANY)
-        (one / "zone.toml").write_text(ZONE)
+        (many / "zone.toml").write_text(ZONE)
         # An install has bytecode, which a checkout may lack. The first start of each writes it.
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
         os.environ["PYTHONPYCACHEPREFIX"] = str(folder / "bytecode")
         starts = {
             "serve": measure_start(lambda: serve(one)),
-            f"serve, {MANY:,} tokens": measure_start(lambda: serve(many)),
-            "serve, an rfc2136 zone": measure_start(lambda: serve(one, "--config=zone.toml")),
+            SERVE_MANY: measure_start(lambda: serve(many)),
+            "  and an rfc2136 zone": measure_start(lambda: serve(many, "--config=zone.toml")),
         }
         pod = measure_start(respond)
         samples, loaded_mib = measure_rates(folder, one, many, options.rounds, options.seconds)
@@ -192,21 +210,24 @@ def main():
         print(f"{name:24}{ready:12.2f}{cpu:12.2f}{mib:12.1f}")
 
     print(f"\n{'':24}{'requests/s':>12}{'of bare':>12}{'per CPU s':>12}{'of bare':>12}")
-    shares = []
+    shares = {}
     for name, rounds in samples.items():
-        pairs = list(zip(rounds, samples["bare aiohttp"], strict=True))
+        bare = BARE_RANDOM if name == SERVE_RANDOM else BARE_ONE
+        pairs = list(zip(rounds, samples[bare], strict=True))
         rate, per_cpu = (statistics.median(ours[i] for ours in rounds) for i in (0, 1))
         share, cpu_share = (statistics.median(a[i] / b[i] for a, b in pairs) for i in (0, 1))
         print(f"{name:24}{rate:12,.0f}{share:12.0%}{per_cpu:12,.0f}{cpu_share:12.0%}")
-        shares.append(share)
+        shares[name] = share
 
     most_mib = max(loaded_mib, *(mib for _, _, mib in starts.values()))
     targets = {
         "serve is ready in under 1 s": max(ready for ready, _, _ in starts.values()) < 1,
         f"serve stays under 60 MiB ({most_mib:.1f} at most)": most_mib < 60,
         "respond stays under 40 MiB": pod[2] < 40,
-        "serve has at least 80% of the bare rate": min(shares[1:3]) >= 0.8,
-        f"{MANY:,} tokens leave the rate within 10%": shares[2] >= 0.9 * shares[1],
+        "serve has at least 80% of the bare rate": shares[SERVE_ONE] >= 0.8,
+        f"also with {MANY:,} tokens": shares[SERVE_MANY] >= 0.8,
+        "also when they are asked for at random": shares[SERVE_RANDOM] >= 0.8,
+        f"{MANY:,} tokens leave the rate within 10%": shares[SERVE_MANY] >= 0.9 * shares[SERVE_ONE],
     }
     print()
     for target, met in targets.items():
