@@ -26,6 +26,7 @@ from providers.errors import (
     ZoneNotFound,
 )
 from providers.redact import excerpt
+from providers.unreachable import unreachable
 
 if TYPE_CHECKING:
     from mypy_boto3_route53 import Route53Client
@@ -176,10 +177,7 @@ def explained(action: str, remedy: str = "") -> Iterator[None]:
     except exceptions.ReadTimeoutError:
         raise ProviderTimeout(f"AWS did not answer {action} in time.") from None
     except (exceptions.ConnectionError, exceptions.HTTPClientError) as error:
-        raise ProviderError(
-            f"Cannot reach AWS for {action} ({type(error).__name__}). "
-            "Check egress rules, DNS and the proxy variables."
-        ) from None
+        raise unreachable(f"AWS for {action}", error, "AWS_CA_BUNDLE") from None
 
 
 def _code_and_message(response: Any) -> tuple[str, str]:

@@ -35,6 +35,7 @@ from providers.errors import (
 from providers.races import pauses
 from providers.records import by_name, strings
 from providers.redact import excerpt
+from providers.unreachable import unreachable
 from providers.zones import HostedZone, ZoneChooser
 
 _TOKEN_URIS = (
@@ -145,10 +146,7 @@ class CloudDns(Provider[CloudDnsConfig]):
         except requests.ReadTimeout:
             raise ProviderTimeout("Cloud DNS did not answer in time.") from None
         except (requests.RequestException, auth_errors.TransportError) as error:
-            raise ProviderError(
-                f"Cannot reach Google ({type(error).__name__}). "
-                "Check egress rules, DNS and the proxy variables."
-            ) from None
+            raise unreachable("Google", error, "REQUESTS_CA_BUNDLE") from None
 
 
 class _Session(AuthorizedSession):

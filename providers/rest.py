@@ -26,12 +26,12 @@ from providers.errors import (
 )
 from providers.races import pauses
 from providers.redact import excerpt
+from providers.unreachable import EGRESS, unreachable
 
 MAX_BODY_BYTES = 4 * 1024 * 1024
 MAX_PAGES = 50
 MAX_RETRY_AFTER_SECONDS = 3600
 TIMEOUT_SECONDS = 20
-_EGRESS = "Check egress rules, DNS and the proxy variables."
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 T = TypeVar("T")
@@ -123,13 +123,10 @@ class Client:
                 return Reply(self.service, response.status, response.headers, body)
         except TimeoutError:
             raise ProviderTimeout(
-                f"{self.service} at {target.host} did not answer in {TIMEOUT_SECONDS} s. {_EGRESS}"
+                f"{self.service} at {target.host} did not answer in {TIMEOUT_SECONDS} s. {EGRESS}"
             ) from None
         except aiohttp.ClientError as error:
-            # The text of these errors can hold a proxy's password or the peer's bytes.
-            raise ProviderError(
-                f"Cannot reach {self.service} at {target.host} ({type(error).__name__}). {_EGRESS}"
-            ) from None
+            raise unreachable(f"{self.service} at {target.host}", error, "SSL_CERT_FILE") from None
 
     async def _read(self, response: aiohttp.ClientResponse) -> bytes:
         body = bytearray()

@@ -96,6 +96,11 @@ def describe(error: Exception) -> tuple[str, str]:
         return kind, f"the service answered HTTP {status}. {remedy}".rstrip()
     if isinstance(error, AuthenticationError):
         return "CredentialsRefused", "the credentials were refused, or do not cover the zone."
+    if isinstance(error, requests.exceptions.SSLError) and "CERTIFICATE_VERIFY" in str(error):
+        return "ProviderError", (
+            "the service's TLS certificate is not trusted. If a private CA signed it, add that CA "
+            "to the file named by REQUESTS_CA_BUNDLE."
+        )
     if isinstance(error, requests.ConnectionError):
         return "ProviderError", f"cannot reach the service ({type(error).__name__})."
     return "ProviderError", (
