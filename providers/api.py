@@ -73,7 +73,7 @@ class Capabilities:
     ttl: int = 60
     """The TTL to use when the user sets none."""
     ambient_credentials: bool = False
-    """Whether it can act with the identity of the process."""
+    """Whether it can act with the identity of the process. It is shown, and enforces nothing."""
 
     def __post_init__(self) -> None:
         for name in ("batch_size", "values_per_name", "calls_per_second"):

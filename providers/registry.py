@@ -89,11 +89,6 @@ def is_reserved(name: str) -> bool:
     return name.partition("-")[0] in _FAMILIES or (taken is not None and taken.builtin)
 
 
-def refresh() -> None:
-    """Forget what was found, so that newly installed packages show."""
-    _installed.cache_clear()
-
-
 @cache
 def _installed() -> dict[str, Entry]:
     claims = defaultdict(list)

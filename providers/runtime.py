@@ -112,9 +112,8 @@ class Client:
 class Driver:
     """An imported provider, which opens a `Client` for each config."""
 
-    def __init__(self, provider: type[Provider[Any]], builtin: bool, caller: _Caller) -> None:
+    def __init__(self, provider: type[Provider[Any]], caller: _Caller) -> None:
         self.name = caller.name
-        self.builtin = builtin
         self.provider = provider
         self.capabilities = provider.capabilities
         self.config_type = binding.config_type(provider)
@@ -168,13 +167,13 @@ class Runtime:
                 self._callers.pop(name, None)
                 raise
             self._callers[name] = caller
-            self._drivers.setdefault(name, Driver(provider, entry.builtin, caller))
+            self._drivers.setdefault(name, Driver(provider, caller))
         return self._drivers[name]
 
     def register(self, name: str, provider: type[Provider[Any]], builtin: bool = True) -> Driver:
         """Offer a class that has no entry point. A built-in runs on the caller's event loop."""
         caller = self._callers[name] = self._caller(name, builtin)
-        self._drivers[name] = Driver(provider, builtin, caller)
+        self._drivers[name] = Driver(provider, caller)
         return self._drivers[name]
 
     def close(self) -> None:

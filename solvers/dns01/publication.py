@@ -43,8 +43,6 @@ class Publication:
         self.value = value
         self.settings = settings
         self.entry: Entry | None = None
-        self.blocked: Blocked | None = None
-        """What `until_ready` last waited for."""
         self.warning: Blocked | None = None
         self.sibling_wait = 0.0
         """How long to expect a second value at this name, as for an apex and its wildcard."""
@@ -113,18 +111,6 @@ class Publication:
         self._require_waits_over(self.entry)
         await self._readiness.require(self._views(self.settings), self.entry, self.settings)
         self._require_waits_over(self.entry)
-
-    async def until_ready(self, account: Account, save: Save) -> None:
-        while True:
-            try:
-                await self.publish(account, save)
-                await self.verify()
-            except Blocked as blocked:
-                self.blocked = blocked
-                await self._clock.sleep(blocked.retry_after or 1.0)
-            else:
-                self.blocked = None
-                return
 
     def sent_to_ca(self) -> None:
         if self.entry and not self._visit:

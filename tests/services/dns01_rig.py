@@ -130,6 +130,15 @@ class Rig(AsyncExitStack):
                 self.clock.skip(wait.retry_after)
                 await asyncio.sleep(0.01)
 
+    async def until_ready(self, publication, account):
+        """Like `ready`, but it leaves the clock to `hurried`, so several can run side by side."""
+        while True:
+            try:
+                await publication.publish(account, discard)
+                return await publication.verify()
+            except Blocked as wait:
+                await self.clock.sleep(wait.retry_after or 1.0)
+
     async def hurried(self, work, step=0.5):
         """Await `work` while the clock runs fast."""
         task = asyncio.ensure_future(work)

@@ -107,7 +107,7 @@ async def test_route53_throttling_is_ridden_out_with_few_calls(rig):
     service.fake.fail(WRITES["route53"], 400, "Throttling", "Rate exceeded", times=3)
     service.fake.fail(WRITES["route53"], 400, "PriorRequestNotComplete", times=2)
     publications = [fresh(rig, service) for _ in range(50)]
-    await rig.hurried(asyncio.gather(*(p.until_ready(account, discard) for p in publications)), 0.1)
+    await rig.hurried(asyncio.gather(*(rig.until_ready(p, account) for p in publications)), 0.1)
     assert all(rig.bind.txt(p.name) == [p.value] for p in publications)
     assert service.fake.calls["ListHostedZonesByName"] == 1
     assert 5 < service.fake.calls[WRITES["route53"]] <= 12
@@ -134,7 +134,7 @@ async def test_acme_dns_never_evicts_a_value_in_use(rig, restart):
     await first.withdraw(account)
 
     async def solve(publication):
-        await publication.until_ready(account, discard)
+        await rig.until_ready(publication, account)
         await rig.clock.sleep(3)
         assert publication.value in service.fake.values(publication.entry.name)
         await publication.withdraw(account)

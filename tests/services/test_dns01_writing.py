@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import uuid
+from collections import Counter
 
 import pytest
 
@@ -98,6 +99,15 @@ async def test_a_fresh_request_id_neither_changes_the_reason_nor_defeats_the_bac
         rig.clock.skip(1)
     assert reasons == {"ProviderFailed: Internal error <varies>. Try again."}
     assert 10 <= len(script.calls) <= 15
+
+
+async def test_retries_are_spread_out_but_those_of_one_batch_stay_together(rig):
+    account, script = await rig.scripted(batch_size=2)
+    script.before = failing(ProviderError("Down."))
+    failures = await publish_together([fresh(rig) for _ in range(10)], account)
+    waits = Counter(failure.retry_after for failure in failures)
+    assert list(waits.values()) == script.sizes("add") == [2] * 5
+    assert all(2 <= wait <= 2.5 for wait in waits)
 
 
 async def test_new_credentials_are_tried_without_waiting(rig):
@@ -305,7 +315,7 @@ async def test_after_a_restart_a_value_that_the_ca_was_sent_to_is_not_written_or
     account, script = await rig.scripted(settle_seconds=30)
     domain = f"{label()}.example.test"
     pair = [rig.open(domain), rig.open(domain)]
-    await rig.hurried(asyncio.gather(*(p.until_ready(account, discard) for p in pair)), step=2)
+    await rig.hurried(asyncio.gather(*(rig.until_ready(p, account) for p in pair)), step=2)
     rig.restart()
     pair = [rig.engine.resume(p.entry, rig.settings()) for p in pair]
     for publication in pair:

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from solvers.dns01 import Settings, challenge_name
-from solvers.dns01.failures import stable
+from solvers.dns01.failures import delay_after, jitter, stable
 from solvers.dns01.settings import Server
 from solvers.dns01.slots import Slots
 from solvers.reasons import Blocked
@@ -54,6 +54,13 @@ def test_what_is_not_a_name_is_refused(domain):
 )
 def test_error_text_loses_only_what_differs_on_every_try(text, shown):
     assert stable(text) == (shown or text)
+
+
+def test_the_back_off_doubles_to_a_minute_and_jitter_adds_up_to_a_quarter():
+    assert [delay_after(n) for n in (1, 2, 3, 4, 5, 6, 10**6)] == [2, 4, 8, 16, 32, 60, 60]
+    waits = [delay_after(2, spread=jitter()) for _ in range(1000)]
+    assert 4 <= min(waits) < 4.1
+    assert 4.9 < max(waits) <= 5
 
 
 @settings(derandomize=True, deadline=None, database=None, max_examples=300)

@@ -69,10 +69,10 @@ def install(tmp_path, monkeypatch):
     def install(name, source, package=None):
         install_plugin(tmp_path, name, source, package)
         monkeypatch.syspath_prepend(tmp_path)
-        registry.refresh()
+        registry._installed.cache_clear()
 
     yield install
-    registry.refresh()
+    registry._installed.cache_clear()
 
 
 async def plugin(runtime, add, secret=HUSH, name="plugin"):
@@ -119,7 +119,8 @@ async def test_a_plugin_is_found_but_cannot_take_a_name_in_use(install, runtime)
     install("rfc2136", SOUND)
     install("twice", SOUND, "one")
     install("twice", SOUND, "other")
-    assert not (await runtime.load("mine")).builtin
+    assert not registry.find("mine").builtin
+    assert (await runtime.load("mine")).provider.__name__ == "Plugin"
     assert (await runtime.load("rfc2136")).provider.__module__ == "providers.rfc2136"
     with pytest.raises(ProviderUnavailable, match=r"one 1\.0 and other 1\.0 each supply"):
         await runtime.load("twice")
