@@ -1,5 +1,6 @@
 """Where a value must be written: the end of the CNAME chain, its zone, and its slot."""
 
+from collections.abc import Callable
 from contextlib import suppress
 
 import msgspec
@@ -39,6 +40,27 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
         return f'{self.name}. TXT "{self.value}"' + (f" in zone {self.zone}" if self.zone else "")
 
 
+class Chain:
+    """The CNAMEs that start at a name. After a failed lookup it holds what was found so far."""
+
+    def __init__(self, origin: str) -> None:
+        self._origin = origin
+        self.end = origin
+        self.nodes: dict[str, Node] = {}
+
+    async def walk(self, view_of: Callable[[str], View], follow: bool = True) -> None:
+        while self.end not in self.nodes and len(self.nodes) <= MAX_CNAMES:
+            name, view = self.end, view_of(self.end)
+            node = self.nodes[name] = await view.node(name, need_alias=follow)
+            # A wildcard CNAME is meant for the site. It leads to a zone that is someone else's.
+            if not (follow and node.alias) or (
+                name == self._origin and await view.is_wildcard_alias(name, node)
+            ):
+                return
+            self.end = node.alias
+        raise too_many_cnames(self._origin)
+
+
 async def place(
     view: View, account: Account, origin: str, value: str, settings: Settings
 ) -> tuple[Entry, Blocked | None]:
@@ -52,17 +74,17 @@ async def place(
     except Blocked:
         # The provider may know the name only by where its CNAME leads.
         delegated = True
-    chain: dict[str, Node] = {}
+    chain = Chain(origin)
     try:
-        await _walk(view, origin, settings.follow_cnames or delegated, chain)
+        await chain.walk(lambda _: view, settings.follow_cnames or delegated)
     except Blocked:
         if settings.follow_cnames or not (settings.zone or (delegated and not settings.check)):
             raise
-    if chain:
-        name = next(reversed(chain))
-        entry = msgspec.structs.replace(entry, name=name, zone=settings.zone or chain[name].zone)
+    if chain.nodes:
+        name, node = next(reversed(chain.nodes.items()))
+        entry = msgspec.structs.replace(entry, name=name, zone=settings.zone or node.zone)
     target = await _delegation(account, entry) if delegated else None
-    if target and settings.check and target not in chain:
+    if target and settings.check and target not in chain.nodes:
         found = f"It points to {entry.name} now. " if entry.name != origin else ""
         raise Blocked(
             Reason.DELEGATION_MISSING,
@@ -78,7 +100,7 @@ async def place(
         )
     if has_slots:
         entry = msgspec.structs.replace(entry, slot=entry.name)
-    return entry, await _shadow_warning(view, entry, chain.get(origin))
+    return entry, await _shadow_warning(view, entry, chain.nodes.get(origin))
 
 
 def too_many_cnames(origin: str) -> Blocked:
@@ -87,19 +109,6 @@ def too_many_cnames(origin: str) -> Blocked:
         f"The CNAME records that start at {origin} form a loop, or a chain of more than "
         f"{MAX_CNAMES}. Make them end at a name that can hold a TXT record.",
     )
-
-
-async def _walk(view: View, origin: str, follow: bool, chain: dict[str, Node]) -> None:
-    name = origin
-    while name not in chain and len(chain) <= MAX_CNAMES:
-        node = chain[name] = await view.node(name, need_alias=follow)
-        # A wildcard CNAME is meant for the site. It leads to a zone that is someone else's.
-        if not (follow and node.alias) or (
-            name == origin and await view.is_wildcard_alias(name, node)
-        ):
-            return
-        name = node.alias
-    raise too_many_cnames(origin)
 
 
 async def _delegation(account: Account, entry: Entry) -> str | None:

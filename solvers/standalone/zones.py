@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 
 from prometheus_client import CollectorRegistry
@@ -12,8 +12,8 @@ from providers.config import fields
 from providers.runtime import Client, Runtime
 from solvers.clock import Clock
 from solvers.dns01 import Account, Engine, Entry, Publication, Settings
-from solvers.dns01.placement import MAX_CNAMES, too_many_cnames
-from solvers.dns01.view import Node
+from solvers.dns01.placement import Chain
+from solvers.dns01.view import Node, View
 from solvers.reasons import Blocked, Reason
 from solvers.standalone import config as file_format
 from solvers.standalone.config import Config
@@ -70,22 +70,19 @@ class Zones:
 
     async def _follow(self, origin: str) -> tuple[str, Node | None]:
         """A name that cannot be looked up is taken as it is: a private zone needs no resolver."""
-        name = origin
-        with suppress(Blocked, TimeoutError):
+        chain = Chain(origin)
+        try:
             async with asyncio.timeout(_LOOKUP_SECONDS):
-                for _ in range(MAX_CNAMES + 1):
-                    zone = self._holding(name)
-                    view = self._engine.view(zone.settings if zone else self._elsewhere)
-                    node = await view.node(name, need_alias=True)
-                    if not node.alias or (
-                        name == origin and await view.is_wildcard_alias(name, node)
-                    ):
-                        return name, node
-                    name = node.alias
-            name = ""
-        if not name:
-            raise too_many_cnames(origin)
-        return name, None
+                await chain.walk(self._view_of)
+        except (Blocked, TimeoutError) as error:
+            if isinstance(error, Blocked) and error.reason is Reason.CNAME_LOOP:
+                raise
+            return chain.end, None
+        return chain.end, chain.nodes[chain.end]
+
+    def _view_of(self, name: str) -> View:
+        zone = self._holding(name)
+        return self._engine.view(zone.settings if zone else self._elsewhere)
 
 
 @asynccontextmanager
