@@ -60,6 +60,10 @@ rules:
   - apiGroups: [gateway.networking.k8s.io]
     resources: [httproutes]
     verbs: [get, list, watch, create, delete, patch]
+  # To tell when a name does not point at its Gateway.
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [gateways]
+    verbs: [get]
   # OpenShift asks this of whoever creates an Ingress with a host.
   - apiGroups: [route.openshift.io]
     resources: [routes/custom-host]

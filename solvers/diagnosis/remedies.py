@@ -140,9 +140,8 @@ REMEDIES = {
     Reason.WRONG_ANSWER: _remedy(_PROBE, "# See who answers, and route this path past it", _CURL),
     Reason.NAME_POINTS_ELSEWHERE: _remedy(
         _PROBE,
-        "# Point the name at the address of the Ingress",
+        "# Point the name at the address of the Ingress or Gateway, given above",
         "dig +short {domain}",
-        "kubectl -n {namespace} get ingresses",
     ),
     Reason.BAD_REDIRECT: _remedy(_PROBE, "# Exempt this path from the redirect", _CURL),
     Reason.ADDRESS_FAMILY_UNCHECKED: _remedy(

@@ -5,8 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from solvers.kube.api import Manifest
+from solvers.kube.kinds import HTTP_ROUTE, Kind
 from solvers.kube.objects import Untyped
 from solvers.text import printable
+
+GATEWAY = Kind(HTTP_ROUTE.api_version, "Gateway", "gateways", Untyped)
 
 
 def ingress_backend(ingress: Untyped, host: str, path: str) -> str | None:
@@ -60,9 +63,21 @@ def gateway_objections(route: Untyped) -> Iterator[str]:
                 yield printable(f"{name} says {verdict}: {found.get('message', '')}".rstrip(": "))
 
 
-def published_addresses(ingress: Untyped) -> list[str]:
-    entries = ingress.status.get("loadBalancer", {}).get("ingress") or ()
-    return [entry["ip"] for entry in entries if entry.get("ip")]
+def gateways_in(parent_refs: Sequence[Mapping[str, Any]], namespace: str) -> list[tuple[str, str]]:
+    """The namespace and name of each parent that is a Gateway."""
+    return [
+        (str(parent.get("namespace") or namespace), str(parent.get("name")))
+        for parent in parent_refs
+        if (parent.get("kind") or GATEWAY.name) == GATEWAY.name
+    ]
+
+
+def published_addresses(front: Untyped) -> list[str]:
+    """The IP addresses and host names at which an Ingress or a Gateway says that it is served."""
+    balancers = front.status.get("loadBalancer", {}).get("ingress") or ()
+    found = [entry.get("ip") or entry.get("hostname") for entry in balancers]
+    found += [entry.get("value") for entry in front.status.get("addresses") or ()]
+    return [address for address in found if address]
 
 
 def _paths(rule: Mapping[str, Any], host: str) -> list[Manifest]:

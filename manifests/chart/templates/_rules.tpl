@@ -14,10 +14,7 @@
   resources: [issuers]
   verbs: [get, list, watch]
 {{- if .Values.check.enabled }}
-# The check finds out which namespaces use a ClusterIssuer, and whether a route's parent exists.
-- apiGroups: [gateway.networking.k8s.io]
-  resources: [gateways]
-  verbs: [get]
+# The check finds out which namespaces use a ClusterIssuer.
 - apiGroups: [cert-manager.io]
   resources: [certificates]
   verbs: [list]
@@ -44,6 +41,10 @@
 - apiGroups: [gateway.networking.k8s.io]
   resources: [httproutes]
   verbs: [get, list, watch, create, delete, patch]
+# To tell when a name does not point at its Gateway.
+- apiGroups: [gateway.networking.k8s.io]
+  resources: [gateways]
+  verbs: [get]
 # OpenShift asks this of whoever creates an Ingress with a host.
 - apiGroups: [route.openshift.io]
   resources: [routes/custom-host]

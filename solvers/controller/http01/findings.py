@@ -1,13 +1,17 @@
 """When the self-check fails, the cluster's objects often say why better than the probe can."""
 
+import asyncio
 import ipaddress
+from collections.abc import Iterable
+from contextlib import suppress
 
 from solvers.http01 import routes
+from solvers.http01.addresses import Resolver
 from solvers.http01.probe import CheckFailed
 from solvers.kube import kinds
 from solvers.kube.api import Api
 from solvers.kube.errors import ApiError
-from solvers.kube.objects import Untyped
+from solvers.kube.objects import Object, Untyped
 from solvers.reasons import Blocked, Reason
 from solvers.text import printable
 
@@ -27,40 +31,65 @@ async def root_cause(api: Api, failure: CheckFailed, name: str, route: Untyped) 
                 f"No Gateway has taken up HTTPRoute {route.metadata.name}. Check that the Gateway "
                 "in gatewayHTTPRoute.parentRefs exists, and that its controller runs.",
             )
-    elif published := routes.published_addresses(route):
-        if _points_elsewhere(failure, published):
+    elif published := await _served_at(api, route):
+        if await _points_elsewhere(failure, published):
+            kind = kinds.HTTP_ROUTE if "parentRefs" in route.spec else kinds.INGRESS
             return Blocked(
                 Reason.NAME_POINTS_ELSEWHERE,
-                f"{name} resolves to {', '.join(failure.addresses)}, but Ingress "
-                f"{route.metadata.name} is served at {', '.join(published)}. Correct the record. "
-                f"If that is your CDN or proxy: {failure.message}",
+                f"{name} resolves to {', '.join(failure.addresses)}, but {kind.name} "
+                f"{route.metadata.name} is served at {printable(', '.join(published))}. Correct "
+                f"the record. If that is your CDN or proxy: {failure.message}",
             )
     elif failure.reason is Reason.WRONG_ANSWER and (wanted := route.spec.get("ingressClassName")):
-        known = await _ingress_classes(api)
-        if known is not None and wanted not in known:
-            return Blocked(
-                Reason.INGRESS_CLASS_UNKNOWN,
-                f"No IngressClass is named {printable(wanted)}; the cluster has "
-                f"{', '.join(known) or 'none'}. Correct ingressClassName in the issuer's solver.",
-            )
+        with suppress(ApiError):
+            if fault := unknown_class(wanted, await api.list(kinds.INGRESS_CLASS)):
+                return fault
     return Blocked(failure.reason, f"The pod is ready, but the route fails: {failure.message}")
 
 
-def _points_elsewhere(failure: CheckFailed, published: list[str]) -> bool:
+def unknown_class(wanted: str, classes: Iterable[Object]) -> Blocked | None:
+    known = sorted(each.metadata.name for each in classes)
+    if wanted in known:
+        return None
+    return Blocked(
+        Reason.INGRESS_CLASS_UNKNOWN,
+        f"No IngressClass is named {printable(wanted)}; the cluster has "
+        f"{', '.join(known) or 'none'}. Correct ingressClassName in the issuer's solver.",
+    )
+
+
+async def _served_at(api: Api, route: Untyped) -> list[str]:
+    """Empty unless every address is known, since the name may point at one that is not."""
+    if not (parents := route.spec.get("parentRefs")):
+        return routes.published_addresses(route)
+    gateways = routes.gateways_in(parents, route.metadata.namespace)
+    # Only a Gateway that took the route has agreed to show its address to this tenant.
+    if len(gateways) != len(parents) or len(route.status["parents"]) < len(parents):
+        return []
+    published: set[str] = set()
+    for namespace, name in gateways:
+        try:
+            gateway = await api.get(routes.GATEWAY, namespace, name)
+        except ApiError:
+            return []
+        if not gateway or not (addresses := routes.published_addresses(gateway)):
+            return []
+        published.update(addresses)
+    return sorted(published)
+
+
+async def _points_elsewhere(failure: CheckFailed, published: list[str]) -> bool:
     if (
         failure.reason not in (Reason.WRONG_ANSWER, Reason.PORT_UNREACHABLE)
         or not failure.addresses
     ):
         return False
-    ours = {ipaddress.ip_address(address) for address in published}
+    resolved = await asyncio.gather(*map(Resolver().addresses, published))
+    ours = {ipaddress.ip_address(address) for addresses in resolved for address in addresses}
+    # A desktop cluster publishes `localhost`, which says nothing of where it is reached.
+    if not all(resolved) or any(ip.is_loopback for ip in ours):
+        return False
     theirs = {ipaddress.ip_address(address) for address in failure.addresses}
     # A public address in front of a private one is ordinary NAT.
     behind_nat = any(ip.is_global for ip in theirs) and not any(ip.is_global for ip in ours)
     return not ours & theirs and not behind_nat
-
-
-async def _ingress_classes(api: Api) -> list[str] | None:
-    try:
-        return sorted(found.metadata.name for found in await api.list(kinds.INGRESS_CLASS))
-    except ApiError:
-        return None
