@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 @output_option
 @option("--service-account", metavar="NAME", default="acme-solver", help="The controller's.")
 @click.option("-n", "short_namespaces", metavar="NAME", multiple=True, help="As --namespace.")
-@click.option("-A", "--all-namespaces", is_flag=True, help="The default, unless -n is given.")
+@click.option("-A", "--all-namespaces", is_flag=True, help="The default. It overrides -n.")
 @controller_options
 # The chart's Job passes every flag of the controller's, and these have no bearing on a check.
 @click.option("--metrics-port", "--metrics-host", "--log-level", "--log-format", hidden=True)
@@ -35,7 +35,7 @@ def command(short_namespaces: tuple[str, ...], **flags: Any) -> None:
     from solvers.diagnosis.controllers import USUAL_NAMESPACE
     from solvers.diagnosis.preflight.check import check
 
-    flags["namespace"] = (*flags["namespace"], *short_namespaces)
+    flags["namespace"] = () if flags["all_namespaces"] else (*flags["namespace"], *short_namespaces)
     settings = build_settings(flags, USUAL_NAMESPACE)
 
     async def look(reader: "Reader", _: str) -> "Explanation":

@@ -54,7 +54,7 @@ def inspect(
     import asyncio
 
     from solvers import logs
-    from solvers.diagnosis.reader import Reader
+    from solvers.diagnosis.reader import Reader, token_subject
     from solvers.kube.connection import ConfigUnusable, connect, load_credentials
     from solvers.kube.errors import ApiError
     from solvers.text import printable
@@ -62,7 +62,8 @@ def inspect(
     async def run() -> T:
         credentials = await load_credentials(kubeconfig, context)
         async with connect(credentials) as transport:
-            return await look(Reader(transport), credentials.namespace)
+            reader = Reader(transport, token_subject(await credentials.headers()))
+            return await look(reader, credentials.namespace)
 
     logs.configure("text", "warning")
     try:

@@ -24,10 +24,11 @@ from solvers.controller.sources import KINDS, read_challenge
 from solvers.diagnosis.chain import Chain, Link, State
 from solvers.diagnosis.controllers import install_for
 from solvers.diagnosis.dns_links import dns_links
+from solvers.diagnosis.fields import text_at
 from solvers.diagnosis.http_links import http_links, url_of
 from solvers.diagnosis.issuance import ca_reason
 from solvers.diagnosis.progress import Progress, progress_of
-from solvers.diagnosis.reader import Hidden, text_at
+from solvers.diagnosis.reader import Hidden
 from solvers.diagnosis.remedies import REMEDIES, Blanks, add_fixes, quoted
 from solvers.diagnosis.scene import Scene
 from solvers.diagnosis.terminal import age

@@ -2,17 +2,16 @@
 
 import asyncio
 import base64
-import ssl
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-import aiohttp
 import msgspec
 from dns.rdatatype import CAA
 
+from solvers.acme.wire import HttpsWire, NoReply
 from solvers.diagnosis.chain import Link, State
-from solvers.diagnosis.reader import dig, list_at, text_at
+from solvers.diagnosis.fields import dig, list_at, text_at
 from solvers.dns01.names import parent
 from solvers.dns01.view import View
 from solvers.reasons import Blocked, Reason
@@ -27,7 +26,8 @@ _KNOWN_TAGS = (
     "contactemail",
     "contactphone",
 )
-_MAX_DIRECTORY = 65_536
+# Shorter than the controller's, since a person is waiting.
+_TIMEOUT = 10.0
 
 
 class Property(NamedTuple):
@@ -122,22 +122,14 @@ async def _properties(view: View, name: str) -> list[Property]:
 
 async def _identities_of(acme: object) -> list[str]:
     """From the CA's directory, which needs no account."""
-    server = text_at(acme, "server")
-    if not server.startswith("https://"):
-        return []
     try:
-        trust: ssl.SSLContext | bool = dig(acme, "skipTLSVerify") is not True
-        if bundle := text_at(acme, "caBundle"):
-            trust = ssl.create_default_context(cadata=base64.b64decode(bundle).decode())
-        timeout = aiohttp.ClientTimeout(total=10)
-        async with (
-            aiohttp.ClientSession(timeout=timeout, trust_env=True) as http,
-            http.get(server, ssl=trust, allow_redirects=False) as reply,
-        ):
-            body = b""
-            while chunk := await reply.content.read(_MAX_DIRECTORY - len(body)):
-                body += chunk
-        directory = msgspec.json.decode(body)
-    except (aiohttp.ClientError, OSError, ValueError, RecursionError, msgspec.DecodeError):
+        bundle = base64.b64decode(text_at(acme, "caBundle"))
+        wire = HttpsWire(bundle, dig(acme, "skipTLSVerify") is True)
+        try:
+            reply = await asyncio.wait_for(wire.send("GET", text_at(acme, "server")), _TIMEOUT)
+        finally:
+            await wire.close()
+        directory = msgspec.json.decode(reply.body)
+    except (NoReply, TimeoutError, ValueError, RecursionError, msgspec.DecodeError):
         return []
     return [str(each).lower() for each in list_at(directory, "meta", "caaIdentities")]

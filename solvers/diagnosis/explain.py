@@ -13,12 +13,13 @@ from solvers.diagnosis import issuance
 from solvers.diagnosis.branch import caa_links, challenge_chain
 from solvers.diagnosis.chain import Chain, Explanation, Link, State, first_broken
 from solvers.diagnosis.controllers import USUAL_NAMESPACE
-from solvers.diagnosis.reader import CERTIFICATE, REQUEST, Hidden, Reader, is_owned
+from solvers.diagnosis.reader import CERTIFICATE, REQUEST, Hidden, Reader
 from solvers.diagnosis.remedies import Blanks, add_fixes
 from solvers.diagnosis.scene import Options, Scene
 from solvers.diagnosis.subjects import LINEAGE, Subject, find, names_in
 from solvers.dns01 import Engine
 from solvers.kube import kinds
+from solvers.kube.objects import Object
 
 
 async def explain(
@@ -58,7 +59,7 @@ class _Family:
             self.challenges = [obj]
         for kind in LINEAGE[level + 1 :]:
             try:
-                owned = [each for each in await reader.list(kind, namespace) if is_owned(each, obj)]
+                owned = [each for each in await reader.list(kind, namespace) if _owns(obj, each)]
             except Hidden:
                 self.hidden.append(kind.name)
                 self.challenges = None
@@ -69,6 +70,10 @@ class _Family:
                 obj = self.members[kind.name] = max(owned, key=_recency)
             else:
                 break
+
+
+def _owns(owner: Object, obj: Object) -> bool:
+    return any(ref.uid == owner.metadata.uid for ref in obj.metadata.owner_references)
 
 
 def _recency(obj: Any) -> tuple[float, int]:

@@ -7,8 +7,9 @@ from solvers.challenge import Challenge, object_name
 from solvers.clock import Clock
 from solvers.controller.issuers import Issuer
 from solvers.diagnosis.chain import Chain, Link, State
+from solvers.diagnosis.fields import list_at, text_at
 from solvers.diagnosis.progress import Progress
-from solvers.diagnosis.reader import Hidden, list_at, text_at
+from solvers.diagnosis.reader import Hidden
 from solvers.diagnosis.scene import Scene
 from solvers.diagnosis.status import pod_state
 from solvers.http01 import pods, routes

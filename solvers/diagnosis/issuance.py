@@ -1,19 +1,21 @@
 """The links that are cert-manager's: Certificate, issuer, CertificateRequest and Order."""
 
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from solvers.diagnosis.chain import Link, State
-from solvers.diagnosis.reader import ISSUERS, Hidden, Reader, condition_in, dig, list_at, text_at
+from solvers.diagnosis.fields import condition_in, dig, list_at, text_at
+from solvers.diagnosis.reader import ISSUERS, Hidden, Reader
 from solvers.diagnosis.remedies import quoted
 from solvers.diagnosis.scene import PATIENCE
+from solvers.diagnosis.selection import pick_solver
 from solvers.diagnosis.subjects import names_in
 from solvers.diagnosis.terminal import age
-from solvers.dns01.names import is_within
 from solvers.kube.objects import Untyped
 from solvers.reasons import Reason
 
+GROUP = "cert-manager.io"
 FAILED_STATES = ("invalid", "expired", "errored")
 _SILENT = "cert-manager has not acted on it for {}. Check that its controller is running."
 
@@ -31,12 +33,18 @@ def kubectl_reference(kind: str, namespace: str, name: str) -> str:
     return (namespace and f"-n {namespace} ") + quoted(f"{kind.lower()}/{name}")
 
 
+def issuer_in(spec: object) -> tuple[str, str, str]:
+    """The group, kind and name in its issuerRef."""
+    group, kind, name = (text_at(spec, "issuerRef", field) for field in ("group", "kind", "name"))
+    return group or GROUP, kind or "Issuer", name
+
+
 async def issuer_named(reader: Reader, namespace: str, spec: object) -> Issuance:
-    kind, name = text_at(spec, "issuerRef", "kind") or "Issuer", text_at(spec, "issuerRef", "name")
+    group, kind, name = issuer_in(spec)
     scope = "" if kind == "ClusterIssuer" else namespace
     reference = kubectl_reference(kind, scope, name)
     link = Link(kind, name, State.UNSEEN)
-    if kind not in ISSUERS or text_at(spec, "issuerRef", "group") not in ("", "cert-manager.io"):
+    if kind not in ISSUERS or group != GROUP:
         link.detail = "an external issuer"
         return Issuance(link, None, reference)
     try:
@@ -150,31 +158,18 @@ def ca_reason(message: str, otherwise: Reason = Reason.ORDER_FAILED) -> Reason:
     return Reason.CAA_FORBIDS if re.search(r"error:caa\b|CAA record", message) else otherwise
 
 
-def selects(solver: object, name: str, labels: Mapping[str, str]) -> bool:
-    """Whether cert-manager may pick this solver for a name, which may start with `*.`."""
-    names, zones = (list_at(solver, "selector", field) for field in ("dnsNames", "dnsZones"))
-    wanted = dig(solver, "selector", "matchLabels") or {}
-    return (
-        (not names or name in names)
-        and (not zones or any(is_within(name, str(zone).lower().rstrip(".")) for zone in zones))
-        and wanted.items() <= labels.items()
-    )
-
-
 def _unsolvable(order: Untyped, issuer: Untyped) -> Iterator[str]:
     solvers = list_at(issuer.spec, "acme", "solvers")
     for name, types in _offers(order):
-        usable = (s for s in solvers if any(dig(s, t.replace("-", "")) is not None for t in types))
-        if not any(selects(solver, name, order.metadata.labels) for solver in usable):
+        if pick_solver(solvers, name, order.metadata.labels, types) is None:
             yield name
 
 
-def _offers(order: Untyped) -> Iterator[tuple[str, list[Any]]]:
-    """Each name that is still to be proved, with the challenge types that the CA takes for it."""
+def _offers(order: Untyped) -> Iterator[tuple[str, list[str]]]:
+    """Each name that is still to be proved, with the challenge types that the CA has offered."""
     authorizations = list_at(order.status, "authorizations")
     if not authorizations:
-        for name in dict.fromkeys(names_in(order.spec)):
-            yield name, ["dns-01"] if name.startswith("*.") else ["dns-01", "http-01"]
+        yield from ((name, []) for name in dict.fromkeys(names_in(order.spec)))
     for each in authorizations:
         if text_at(each, "identifier") and text_at(each, "initialState") != "valid":
             name = ("*." if dig(each, "wildcard") else "") + text_at(each, "identifier")

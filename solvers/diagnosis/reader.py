@@ -1,16 +1,18 @@
 """Reads with whatever rights the user has, and keeps a note of what those hid."""
 
 import asyncio
+import base64
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import msgspec
 
+from solvers.diagnosis.fields import list_at, text_at
 from solvers.kube import kinds
 from solvers.kube.api import Api, Transport
 from solvers.kube.errors import ApiError
 from solvers.kube.kinds import Kind
-from solvers.kube.objects import Condition, Object, Untyped
+from solvers.kube.objects import Object, Untyped
 
 T = TypeVar("T", bound=Object)
 
@@ -25,6 +27,16 @@ CERTIFICATE = Kind("cert-manager.io/v1", "Certificate", "certificates", Untyped)
 REQUEST = Kind("cert-manager.io/v1", "CertificateRequest", "certificaterequests", Untyped)
 
 
+def token_subject(headers: Mapping[str, str]) -> str:
+    """Whom a ServiceAccount's token names. Only from 1.28 does every API server tell us."""
+    token = next((value for name, value in headers.items() if name.lower() == "authorization"), "")
+    try:
+        _, claims, _ = token.split(".")
+        return text_at(msgspec.json.decode(base64.urlsafe_b64decode(claims + "==")), "sub")
+    except (ValueError, msgspec.DecodeError):
+        return ""
+
+
 class Hidden(Exception):
     """The user may not read this."""
 
@@ -32,8 +44,9 @@ class Hidden(Exception):
 class Reader:
     """Each list is read once, so that one report describes one moment."""
 
-    def __init__(self, transport: Transport) -> None:
-        self.transport = transport
+    def __init__(self, transport: Transport, user: str = "") -> None:
+        """`user` is whose rights those are, if that is known."""
+        self.transport, self.user = transport, user
         self.api = Api(transport)
         self.hidden: set[str] = set()
         self._lists: dict[tuple[str, str, str], asyncio.Task[list[Any]]] = {}
@@ -80,33 +93,3 @@ class Reader:
         if note:
             self.hidden.add(what)
         return Hidden(what)
-
-
-def dig(data: object, *path: str) -> Any:
-    """The value at a path of field names, or None."""
-    for name in path:
-        data = data.get(name) if isinstance(data, Mapping) else None
-    return data
-
-
-def text_at(data: object, *path: str) -> str:
-    value = dig(data, *path)
-    return value if isinstance(value, str) else ""
-
-
-def list_at(data: object, *path: str) -> list[Any]:
-    value = dig(data, *path)
-    return value if isinstance(value, list) else []
-
-
-def condition_in(status: object, type_: str) -> Condition:
-    """The condition of that type, or a blank one."""
-    for found in list_at(status, "conditions"):
-        if text_at(found, "type") == type_:
-            holds, reason, message = (text_at(found, f) for f in ("status", "reason", "message"))
-            return Condition(type_, holds, reason, message)
-    return Condition()
-
-
-def is_owned(obj: Object, owner: Object) -> bool:
-    return any(ref.uid == owner.metadata.uid for ref in obj.metadata.owner_references)

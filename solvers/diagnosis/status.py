@@ -14,10 +14,11 @@ from solvers.diagnosis.progress import progress_of
 from solvers.diagnosis.reader import Hidden, Reader
 from solvers.diagnosis.scene import PATIENCE
 from solvers.http01.objects import SOLVER_LABEL
+from solvers.http01.pods import is_ready
 from solvers.kube import kinds
 from solvers.kube.cache import Cache
 from solvers.kube.errors import ApiError
-from solvers.kube.objects import ChallengeObject, Pod, condition
+from solvers.kube.objects import ChallengeObject, Pod
 from solvers.kube.watch import Watch
 from solvers.reasons import Reason
 from solvers.text import timestamp
@@ -51,7 +52,7 @@ def pod_state(pod: Pod) -> str:
     for container in (*status.init_container_statuses, *status.container_statuses):
         if container.state.waiting and container.state.waiting.reason:
             return container.state.waiting.reason
-    return "Ready" if condition(status.conditions, "Ready").status == "True" else status.phase
+    return "Ready" if is_ready(pod) else status.phase
 
 
 def rows_of(

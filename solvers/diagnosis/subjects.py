@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from solvers.diagnosis.reader import CERTIFICATE, REQUEST, Hidden, Reader, list_at, text_at
+from solvers.diagnosis.fields import list_at, text_at
+from solvers.diagnosis.reader import CERTIFICATE, REQUEST, Hidden, Reader
 from solvers.dns01.names import canonical, parent
 from solvers.kube import kinds
 from solvers.kube.kinds import Kind

@@ -13,12 +13,20 @@ import pytest
 from rich.console import Console
 
 from solvers.challenge import Source
+from solvers.controller.settings import Settings
 from solvers.diagnosis.caa import Property, Request, objection
 from solvers.diagnosis.chain import Explanation, Link, State
 from solvers.diagnosis.drawing import draw
 from solvers.diagnosis.issuance import kubectl_reference
-from solvers.diagnosis.preflight.cert_manager import parse_flags, solves_challenges
+from solvers.diagnosis.preflight.cert_manager import (
+    differences,
+    parse_flags,
+    solves_challenges,
+    with_config,
+)
+from solvers.diagnosis.reader import token_subject
 from solvers.diagnosis.remedies import REMEDIES, Blanks, add_fixes
+from solvers.diagnosis.selection import pick_solver
 from solvers.diagnosis.status import rows_of
 from solvers.diagnosis.tables import plain_lines, screen
 from solvers.diagnosis.terminal import age
@@ -173,6 +181,99 @@ def test_caa_is_only_a_warning_when_the_ca_does_not_give_its_name():
 )
 def test_cert_managers_flags_show_whether_it_solves(arguments, solves):
     assert solves_challenges(parse_flags(arguments.split())) is solves
+
+
+@pytest.mark.parametrize(
+    ("config", "arguments", "solves"),
+    [
+        (
+            {"controllers": ["*", "-challenges"]},
+            "--controllers=-certificaterequests-approver",
+            False,
+        ),
+        ({"controllers": ["*", "-challenges"]}, "--controllers=*", False),
+        ({"controllers": ["*"]}, "--controllers=-challenges", False),
+        ({}, "--controllers=issuers,orders", True),
+    ],
+)
+def test_cert_managers_flags_add_to_the_controllers_in_its_file(config, arguments, solves):
+    assert solves_challenges(with_config(parse_flags(arguments.split()), config)) is solves
+
+
+AMBIENT = "--cluster-issuer-ambient-credentials"
+DIFFERENCES = {
+    "an identity that only we would lend": (f"{AMBIENT}=false", {}, {}, f"{AMBIENT}=false"),
+    "the same in its file": (
+        "",
+        {"clusterIssuerAmbientCredentials": False},
+        {},
+        f"{AMBIENT}=false",
+    ),
+    "a flag over the file": (AMBIENT, {"clusterIssuerAmbientCredentials": False}, {}, None),
+    "neither lends it": (f"{AMBIENT}=0", {}, {"cluster_issuer_ambient_credentials": False}, None),
+    "only it lends one": ("--issuer-ambient-credentials", {}, {}, "--issuer-ambient-credentials"),
+    "we work more widely": ("--namespace=a", {}, {}, "'watchNamespaces={a}'"),
+    "we work elsewhere": (
+        "",
+        {"namespace": "a"},
+        {"namespaces": ("b",)},
+        "'watchNamespaces={b,a}'",
+    ),
+    "we cover its namespace": ("--namespace a", {}, {"namespaces": ("a", "b")}, None),
+}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "config", "ours", "fix"), DIFFERENCES.values(), ids=list(DIFFERENCES)
+)
+def test_a_setting_of_cert_managers_that_we_lack_is_a_warning(arguments, config, ours, fix):
+    settings = Settings("solver", "solver", cluster_resource_namespace="kube-system", **ours)
+
+    links = differences(with_config(parse_flags(arguments.split()), config), settings)
+
+    found = [(link.state, link.fix[-1].split()[-1]) for link in links]
+    assert found == ([(State.WARNING, fix)] if fix else [])
+
+
+NAME, ZONE = {"dnsNames": ["a.shop.test"]}, {"dnsZones": ["shop.test"]}
+LABEL = {"matchLabels": {"team": "web"}}
+PICKS = {
+    "the first of equals": ([None, {}, None], 0),
+    "a label over no selector": ([None, LABEL], 1),
+    "a zone over a label": ([LABEL, ZONE], 1),
+    "the longer zone": ([{"dnsZones": ["test"]} | LABEL, ZONE], 1),
+    "a name over a zone": ([ZONE | LABEL, NAME], 1),
+    "labels between equal zones": ([ZONE, ZONE | LABEL], 1),
+    "every part must fit": (
+        [NAME | {"matchLabels": {"team": "db"}}, {"dnsZones": ["p.test"]}],
+        None,
+    ),
+}
+
+
+@pytest.mark.parametrize(("selectors", "picked"), PICKS.values(), ids=list(PICKS))
+def test_the_solver_is_the_one_that_cert_manager_picks(selectors, picked):
+    solvers = [{"http01": {}, "selector": selector} for selector in selectors]
+    assert pick_solver(solvers, "a.shop.test", {"team": "web"}) == picked
+
+
+def test_a_wildcard_goes_only_to_dns_and_an_address_only_to_http():
+    assert pick_solver([{"http01": {}}, {"dns01": {}}], "*.shop.test", {}) == 1
+    assert pick_solver([{"dns01": {}}, {"http01": {}}], "192.0.2.1", {}) == 1
+
+
+@pytest.mark.parametrize(
+    ("token", "subject"),
+    [
+        ("e30.eyJzdWIiOiJtZSJ9.x", "me"),
+        ("opaque", ""),
+        ("a.b.c", ""),
+        ("a.W10.c", ""),
+        ("a.é.c", ""),
+    ],
+)
+def test_only_a_token_with_claims_names_a_user(token, subject):
+    assert token_subject({"authorization": f"Bearer {token}"}) == subject
 
 
 def test_help_imports_nothing_heavy():

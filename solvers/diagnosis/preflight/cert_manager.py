@@ -1,6 +1,5 @@
 """How cert-manager runs, and what of that acme-solver must be told."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,8 +9,9 @@ import yaml
 
 from solvers.controller.settings import Settings
 from solvers.diagnosis.chain import Link, State
+from solvers.diagnosis.fields import dig, list_at, text_at
 from solvers.diagnosis.preflight.identity import SERVICE_ACCOUNT
-from solvers.diagnosis.reader import Hidden, Reader, dig, list_at, text_at
+from solvers.diagnosis.reader import Hidden, Reader
 from solvers.diagnosis.remedies import helm_upgrade, quoted
 from solvers.kube.kinds import Kind
 from solvers.kube.objects import Object, Untyped
@@ -30,11 +30,14 @@ _LABELS = "app.kubernetes.io/name=cert-manager,app.kubernetes.io/component=contr
 _CONFIG_FIELDS = {
     "controllers": ("controllers",),
     "cluster-resource-namespace": ("clusterResourceNamespace",),
+    "namespace": ("namespace",),
+    "cluster-issuer-ambient-credentials": ("clusterIssuerAmbientCredentials",),
     "issuer-ambient-credentials": ("issuerAmbientCredentials",),
     "dns01-recursive-nameservers": ("acmeDNS01Config", "recursiveNameservers"),
     "dns01-recursive-nameservers-only": ("acmeDNS01Config", "recursiveNameserversOnly"),
     "acme-http01-solver-nameservers": ("acmeHTTP01Config", "solverNameservers"),
 }
+_TRUE = ("1", "t", "true")
 
 Flags = dict[str, list[str]]
 
@@ -63,7 +66,8 @@ async def find_cert_manager(reader: Reader, likely_namespace: str) -> CertManage
     annotations = {}
     with suppress(Hidden):
         if "config" in flags:
-            flags = await _config_file(reader, namespace, pod, flags["config"][-1]) | flags
+            config = await _config_file(reader, namespace, pod, flags["config"][-1])
+            flags = with_config(flags, config)
         name = text_at(pod, "serviceAccountName") or "default"
         if account := await reader.get(SERVICE_ACCOUNT, namespace, name):
             annotations = account.metadata.annotations
@@ -88,18 +92,23 @@ def solves_challenges(flags: Flags) -> bool:
     return "-challenges" not in listed and bool({"*", "challenges"}.intersection(enabled))
 
 
-async def _config_file(reader: Reader, namespace: str, pod: object, path: str) -> Flags:
-    flags: Flags = {}
+def with_config(flags: Flags, config: object) -> Flags:
+    """cert-manager parses its flags again over the file, so a list flag adds to the file's list."""
+    from_file: Flags = {"controllers": ["*"]}
+    for flag, field in _CONFIG_FIELDS.items():
+        if (value := dig(config, *field)) not in (None, "", []):
+            from_file[flag] = list(map(str, value if isinstance(value, list) else [value]))
+    return flags | {flag: values + flags.get(flag, []) for flag, values in from_file.items()}
+
+
+async def _config_file(reader: Reader, namespace: str, pod: object, path: str) -> object:
     for volume in list_at(pod, "volumes"):
         name = text_at(volume, "configMap", "name")
         if name and (found := await reader.get(_CONFIG_MAP, namespace, name)):
             with suppress(yaml.YAMLError, RecursionError):
-                config = yaml.safe_load(found.data.get(path.rpartition("/")[2], ""))
-                for flag, field in _CONFIG_FIELDS.items():
-                    if (value := dig(config, *field)) is not None:
-                        values = value if isinstance(value, list) else [value]
-                        flags[flag] = [re.sub("^True$", "true", str(each)) for each in values]
-    return flags
+                if config := yaml.safe_load(found.data.get(path.rpartition("/")[2], "")):
+                    return config
+    return None
 
 
 def cert_manager_links(found: CertManager | None, settings: Settings, running: bool) -> list[Link]:
@@ -116,28 +125,57 @@ def cert_manager_links(found: CertManager | None, settings: Settings, running: b
             "cert-manager still solves challenges, and acme-solver stands down while it does.",
             State.BROKEN if running and not settings.drain else State.WARNING,
         )
-    return [link, *_differences(found.flags, settings)]
+    return [link, *differences(found.flags, settings)]
 
 
-def _differences(flags: Flags, settings: Settings) -> Iterator[Link]:
+def differences(flags: Flags, settings: Settings) -> Iterator[Link]:
+    """What cert-manager was told, and acme-solver was not."""
     theirs = flags.get("cluster-resource-namespace", ["kube-system"])[-1]
     if theirs != settings.cluster_resource_namespace:
-        link = Link("Flag", "--cluster-resource-namespace", State.WARNING)
-        link.fix = [helm_upgrade(settings.lease_namespace, f"clusterResourceNamespace={theirs}")]
-        cause = f"cert-manager reads ClusterIssuers' Secrets from {theirs}, and acme-solver from "
-        yield link.fail(
-            Reason.INVALID_SETTING, f"{cause}{settings.cluster_resource_namespace}.", link.state
+        yield _warning(
+            "cluster-resource-namespace",
+            f"cert-manager reads ClusterIssuers' Secrets from {theirs}, and acme-solver from "
+            f"{settings.cluster_resource_namespace}.",
+            helm_upgrade(settings.lease_namespace, f"clusterResourceNamespace={theirs}"),
         )
-    for name, ours in (
-        ("issuer-ambient-credentials", settings.issuer_ambient_credentials),
+    yield from _scope_difference(flags.get("namespace", [""])[-1], settings)
+    for name, default, ours in (
+        ("issuer-ambient-credentials", False, settings.issuer_ambient_credentials),
+        ("cluster-issuer-ambient-credentials", True, settings.cluster_issuer_ambient_credentials),
+        ("dns01-recursive-nameservers-only", False, settings.dns01_recursive_only),
+    ):
+        if name in flags and ours == default != (flags[name][-1].lower() in _TRUE):
+            yield _lost_flag(name, "=false" if default else "")
+    for name, servers in (
         ("dns01-recursive-nameservers", settings.dns01_nameservers),
-        ("dns01-recursive-nameservers-only", settings.dns01_recursive_only),
         ("acme-http01-solver-nameservers", settings.http01_nameservers),
     ):
-        value = ",".join(flags.get(name, ()))
-        if value.lower() not in ("", "false") and not ours:
-            flag = f"--{name}" + ("" if value == "true" else f"={value}")
-            link = Link("Flag", f"--{name}", State.WARNING)
-            link.fix = ["# Add this to the chart's extraArgs", quoted(flag)]
-            cause = f"cert-manager runs with {flag}, and acme-solver does not."
-            yield link.fail(Reason.INVALID_SETTING, cause, link.state)
+        if (value := ",".join(flags.get(name, ()))) and not servers:
+            yield _lost_flag(name, f"={value}")
+
+
+def _scope_difference(theirs: str, settings: Settings) -> Iterator[Link]:
+    ours = ", ".join(settings.namespaces)
+    if theirs and theirs not in settings.namespaces:
+        yield _warning(
+            "namespace",
+            f"cert-manager works only in {theirs}, and acme-solver in {ours or 'every namespace'}.",
+            helm_upgrade(
+                settings.lease_namespace,
+                f"watchNamespaces={{{','.join((*settings.namespaces, theirs))}}}",
+            ),
+        )
+    elif ours and not theirs:
+        # No fault: other installs may have the rest, or the user asked about these alone.
+        detail = f"cert-manager also works outside {ours}, where another install must solve"
+        yield Link("Flag", "--namespace", State.UNSEEN, detail)
+
+
+def _lost_flag(name: str, value: str) -> Link:
+    cause = f"cert-manager runs with --{name}{value}, and acme-solver does not."
+    return _warning(name, cause, "# Add this to the chart's extraArgs", quoted(f"--{name}{value}"))
+
+
+def _warning(flag: str, cause: str, *fix: str) -> Link:
+    link = Link("Flag", f"--{flag}", State.WARNING, fix=list(fix))
+    return link.fail(Reason.INVALID_SETTING, cause, link.state)

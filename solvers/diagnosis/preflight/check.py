@@ -3,10 +3,11 @@
 import asyncio
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import msgspec
 
-from solvers.challenge import Source, Type, is_ip_address
+from solvers.challenge import Source, Type
 from solvers.clock import Clock
 from solvers.controller.accounts import read_key
 from solvers.controller.issuers import Issuer, options_of
@@ -14,31 +15,28 @@ from solvers.controller.secrets import Secrets
 from solvers.controller.settings import Settings
 from solvers.diagnosis.chain import Chain, Explanation, Link, State, first_broken
 from solvers.diagnosis.controllers import is_leading
-from solvers.diagnosis.issuance import kubectl_reference, selects
+from solvers.diagnosis.fields import condition_in, dig, list_at, text_at
+from solvers.diagnosis.issuance import GROUP, issuer_in, kubectl_reference
 from solvers.diagnosis.preflight.cert_manager import cert_manager_links, find_cert_manager
 from solvers.diagnosis.preflight.dns import DnsCheck
 from solvers.diagnosis.preflight.http import HttpCheck
 from solvers.diagnosis.preflight.identity import Identity
 from solvers.diagnosis.preflight.secrets import secret_link
-from solvers.diagnosis.reader import (
-    CERTIFICATE,
-    ISSUERS,
-    Hidden,
-    Reader,
-    condition_in,
-    dig,
-    list_at,
-    text_at,
-)
+from solvers.diagnosis.preflight.stand_in import EXAMPLE_HOST, stand_in
+from solvers.diagnosis.reader import CERTIFICATE, ISSUERS, Hidden, Reader
 from solvers.diagnosis.remedies import Blanks, add_fixes
+from solvers.diagnosis.selection import pick_solver
 from solvers.diagnosis.subjects import names_in
 from solvers.kube.errors import ApiError
 from solvers.kube.objects import IssuerObject, Untyped
 from solvers.reasons import Blocked, Reason
-from solvers.text import parse_duration
 
 _ISSUERS_AT_ONCE = 8
-_EXAMPLE_HOST = "check.example.com"
+
+
+class _Use(NamedTuple):
+    namespace: str
+    name: str
 
 
 async def check(
@@ -116,8 +114,9 @@ class _Survey:
         head.detail = text_at(obj.spec, "acme", "server")
         account = await self._account_link(obj, issuer)
         solvers = list_at(obj.spec, "acme", "solvers")
+        uses = self._uses(solvers, issuer)
         head.branches = [[account]] + [
-            await self._solver_branch(number, solver, issuer, blanks)
+            await self._solver_branch(number, solver, uses[number], issuer, blanks)
             for number, solver in enumerate(solvers)
         ]
         # A missing Secret also makes the issuer not ready, and is the better thing to be told.
@@ -148,43 +147,44 @@ class _Survey:
         return link
 
     async def _solver_branch(
-        self, number: int, solver: object, issuer: Issuer, blanks: Blanks
+        self, number: int, solver: Any, uses: list[_Use], issuer: Issuer, blanks: Blanks
     ) -> Chain:
         head = Link("Solver", f"spec.acme.solvers[{number}]", State.OK)
-        uses = self._uses(solver, issuer)
         links: Chain = []
         try:
-            _validate(solver)
-            if (block := dig(solver, Type.DNS01.solver_field)) is not None:
+            challenge = stand_in(_type_of(solver), solver, issuer.resource_namespace)
+            challenge.validate()
+            if challenge.type is Type.DNS01:
                 names = sorted({name.removeprefix("*.") for _, name in uses})
-                links = await self.dns.links(head, block, issuer, names)
+                links = await self.dns.links(head, challenge, issuer, names)
             else:
-                hosts = {issuer.resource_namespace: _EXAMPLE_HOST} if issuer.namespaced else {}
-                hosts |= {where: name for where, name in uses if not name.startswith("*.")}
-                links = await self.http.links(head, dig(solver, "http01"), issuer, hosts, blanks)
+                hosts = {issuer.resource_namespace: EXAMPLE_HOST} if issuer.namespaced else {}
+                links = await self.http.links(head, challenge, issuer, hosts | dict(uses), blanks)
         except Blocked as fault:
             head.fail(fault.reason, fault.message)
         if first_broken([links]):
             head.state = State.WARNING
         return [head, *links]
 
-    def _uses(self, solver: object, issuer: Issuer) -> list[tuple[str, str]]:
-        """The namespaces and names of the Certificates that cert-manager may give this solver."""
-        return [
-            (each.metadata.namespace, name)
-            for each in self.certificates
-            if text_at(each.spec, "issuerRef", "name") == issuer.name
-            and (text_at(each.spec, "issuerRef", "kind") or "Issuer") == issuer.kind
-            and (not issuer.namespaced or each.metadata.namespace == issuer.resource_namespace)
-            for name in names_in(each.spec)
-            if selects(solver, name, each.metadata.labels) and not is_ip_address(name)
-        ]
+    def _uses(self, solvers: list[Any], issuer: Issuer) -> list[list[_Use]]:
+        """For each solver, the names of Certificates that cert-manager will give it."""
+        uses: list[list[_Use]] = [[] for _ in solvers]
+        for certificate in self.certificates:
+            meta = certificate.metadata
+            for name in names_in(certificate.spec) if _is_issued_by(certificate, issuer) else ():
+                if (number := pick_solver(solvers, name, meta.labels)) is not None:
+                    uses[number].append(_Use(meta.namespace, name))
+        return uses
 
 
-def _validate(solver: object) -> None:
-    if sum(isinstance(dig(solver, type_.solver_field), dict) for type_ in Type) != 1:
+def _is_issued_by(certificate: Untyped, issuer: Issuer) -> bool:
+    return issuer_in(certificate.spec) == (GROUP, issuer.kind, issuer.name) and (
+        not issuer.namespaced or certificate.metadata.namespace == issuer.resource_namespace
+    )
+
+
+def _type_of(solver: object) -> Type:
+    types = [type_ for type_ in Type if isinstance(dig(solver, type_.solver_field), dict)]
+    if len(types) != 1:
         raise Blocked(Reason.UNKNOWN_SOLVER, "A solver needs exactly one of http01 and dns01.")
-    try:
-        parse_duration(str(dig(solver, "waitInsteadOfSelfCheck") or 0))
-    except ValueError as error:
-        raise Blocked(Reason.INVALID_SETTING, f"waitInsteadOfSelfCheck: {error}.") from None
+    return types[0]

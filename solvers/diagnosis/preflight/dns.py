@@ -3,12 +3,13 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import NamedTuple
 
 import msgspec
 from prometheus_client import CollectorRegistry
 
 from providers.runtime import Client
+from solvers.challenge import Challenge
 from solvers.clock import Clock
 from solvers.controller.dns01.choice import read_choice, read_settings
 from solvers.controller.dns01.clients import Clients, SecretValues
@@ -17,9 +18,10 @@ from solvers.controller.issuers import Issuer
 from solvers.controller.secrets import Secrets
 from solvers.controller.settings import Settings
 from solvers.diagnosis.chain import Chain, Link, State
+from solvers.diagnosis.fields import list_at, text_at
 from solvers.diagnosis.preflight.identity import SERVICE_ACCOUNT, Identity, Right
 from solvers.diagnosis.preflight.secrets import secret_link
-from solvers.diagnosis.reader import Hidden, list_at, text_at
+from solvers.diagnosis.reader import Hidden
 from solvers.diagnosis.remedies import helm_upgrade, quoted
 from solvers.dns01 import Engine, challenge_name
 from solvers.dns01 import Settings as DnsSettings
@@ -27,14 +29,29 @@ from solvers.dns01.placement import place
 from solvers.kube.errors import ApiError
 from solvers.reasons import Blocked, Reason
 
-# How a pod is given each cloud's identity: a ServiceAccount annotation, or one of these variables.
+
+class _CloudIdentity(NamedTuple):
+    """How a pod is given one: by a ServiceAccount annotation, or by one of some variables."""
+
+    annotation: str = ""
+    variables: tuple[str, ...] = ()
+    pod_label: str = ""
+    """Without it, the annotation has no effect."""
+
+
 _CLOUD_IDENTITIES = {
-    "route53": (
+    "route53": _CloudIdentity(
         "eks.amazonaws.com/role-arn",
         ("AWS_ROLE_ARN", "AWS_ACCESS_KEY_ID", "AWS_CONTAINER_CREDENTIALS_FULL_URI"),
     ),
-    "clouddns": ("iam.gke.io/gcp-service-account", ("GOOGLE_APPLICATION_CREDENTIALS",)),
-    "azuredns": ("azure.workload.identity/client-id", ("AZURE_FEDERATED_TOKEN_FILE",)),
+    "clouddns": _CloudIdentity(
+        "iam.gke.io/gcp-service-account", ("GOOGLE_APPLICATION_CREDENTIALS",)
+    ),
+    "azuredns": _CloudIdentity(
+        "azure.workload.identity/client-id",
+        ("AZURE_FEDERATED_TOKEN_FILE",),
+        "azure.workload.identity/use",
+    ),
 }
 
 
@@ -57,16 +74,24 @@ class DnsCheck:
         await self._engine.close()
 
     async def links(
-        self, head: Link, block: Mapping[str, Any], issuer: Issuer, names: Sequence[str]
+        self, head: Link, challenge: Challenge, issuer: Issuer, names: Sequence[str]
     ) -> Chain:
         """Raises `Blocked` for a fault of the solver itself."""
+        block, check = challenge.solver_config, challenge.wait_instead_of_check is None
         choice = read_choice(block, issuer)
         head.detail = f"DNS-01 through {choice.provider}"
-        settings = read_settings(block, issuer, self._settings)
+        settings = read_settings(block, issuer, self._settings, check)
         if choice.webhook_group:
             return await self._webhook_links(choice)
+        try:
+            refs = await self._clients.secret_refs(choice)
+        except Blocked as fault:
+            if fault.reason is not Reason.PROVIDER_UNAVAILABLE or self._identity.is_ours:
+                raise
+            detail = "not installed here; the chart's check Job looks in the controller's image"
+            return [Link("Provider", choice.provider, State.UNSEEN, detail)]
         links, values = [], {}
-        for ref in await self._clients.secret_refs(choice):
+        for ref in refs:
             link, value = await secret_link(
                 self._identity, choice.namespace, ref.name, ref.key, ref.field
             )
@@ -122,21 +147,30 @@ class DnsCheck:
 
     def _cloud_identity_link(self, provider: str) -> Link:
         identity = self._identity
-        annotation, variables = _CLOUD_IDENTITIES.get(provider, ("", ()))
+        annotation, variables, label = _CLOUD_IDENTITIES.get(provider, _CloudIdentity())
+        ours, theirs = (identity.annotations or {}).get(annotation), self._theirs.get(annotation)
+        given = [f"from {name}" for name in variables if identity.is_ours and name in os.environ]
         link = Link("Cloud identity", str(identity), State.OK)
-        link.detail = (identity.annotations or {}).get(annotation) or next(
-            (f"from {name}" for name in variables if identity.is_ours and name in os.environ), ""
-        )
-        if link.detail:
+        if given or (ours and not label):
+            link.detail = ours or given[0]
             return link
-        theirs = self._theirs.get(annotation)
-        escaped = annotation.replace(".", "\\.") or "NAME"
-        link.fix = [
-            f"# Let the cloud role trust the ServiceAccount {identity}, then",
-            helm_upgrade(
-                identity.namespace, f"serviceAccount.annotations.{escaped}={theirs or 'ROLE'}"
-            ),
-        ]
+        if ours and not identity.is_ours:
+            link.state = State.UNSEEN
+            link.detail = f"{ours}, if the pod has the label {label}=true"
+            return link
+        value = ours or theirs or "ROLE"
+        upgrade = helm_upgrade(
+            identity.namespace, f"serviceAccount.annotations.{_helm_key(annotation)}={value}"
+        )
+        if label:
+            upgrade += " --set-string " + quoted(f"podLabels.{_helm_key(label)}=true")
+        link.fix = [f"# Let the cloud role trust the ServiceAccount {identity}, then", upgrade]
+        if ours:
+            return link.fail(
+                Reason.CREDENTIALS_REFUSED,
+                f"{identity} has the annotation {annotation}, but this pod was given no "
+                f"{variables[0]}. That takes the pod label {label}=true, and the cloud's webhook.",
+            )
         cause = f"{provider} uses the controller's own identity, and {identity} shows none. "
         if theirs and identity.exists and identity.annotations is not None:
             return link.fail(Reason.CREDENTIALS_REFUSED, cause + f"cert-manager has {theirs}.")
@@ -184,3 +218,7 @@ class DnsCheck:
             helm_upgrade(identity.namespace, f"webhookGroups={{{group}}}"),
         ]
         return [link, await identity.grant_link(Right("create", group, choice.provider), fix)]
+
+
+def _helm_key(name: str) -> str:
+    return name.replace(".", "\\.") or "NAME"

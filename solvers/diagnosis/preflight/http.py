@@ -1,17 +1,21 @@
 """Whether an HTTP-01 solver's objects would be admitted, by dry runs of the real manifests."""
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from solvers.challenge import Challenge, Source, Type, challenge_key, object_name
+from solvers.challenge import Challenge, object_name
 from solvers.controller import refusals
+from solvers.controller.http01.findings import unknown_class
 from solvers.controller.issuers import Issuer
 from solvers.controller.settings import Settings
 from solvers.diagnosis.chain import Chain, Link, State
+from solvers.diagnosis.preflight.stand_in import stand_in
 from solvers.diagnosis.reader import Hidden, Reader
 from solvers.diagnosis.remedies import Blanks, add_fixes
+from solvers.http01 import routes
 from solvers.http01.entry import Http01Entry
 from solvers.http01.objects import Blueprint
 from solvers.http01.settings import GatewayRouting, IngressRouting, read_settings
@@ -19,13 +23,12 @@ from solvers.kube import kinds
 from solvers.kube.api import Manifest
 from solvers.kube.errors import ApiError
 from solvers.kube.kinds import Kind
-from solvers.kube.objects import Untyped
 from solvers.reasons import Reason
 
-_GATEWAY = Kind(kinds.HTTP_ROUTE.api_version, "Gateway", "gateways", Untyped)
-_TOKEN = "dry-run"
 # Only admission sees it.
 _STAND_IN_IMAGE = "localhost/acme-solver"
+# A policy words its refusal as it likes, and need not say that the image is why.
+_MAY_BE_THE_IMAGE = re.compile("admission webhook|AdmissionPolicy|image")
 
 
 class HttpCheck:
@@ -36,13 +39,13 @@ class HttpCheck:
     async def links(
         self,
         head: Link,
-        block: Mapping[str, Any],
+        challenge: Challenge,
         issuer: Issuer,
         hosts: Mapping[str, str],
         blanks: Blanks,
     ) -> Chain:
         """`hosts` has a name for each namespace. Raises `Blocked` for a fault of the solver."""
-        settings = read_settings(block, issuer.options)
+        settings = read_settings(challenge.solver_config, issuer.options)
         if (routing := settings.routing) is None:
             head.detail = "HTTP-01 through an outside responder"
             return []
@@ -54,9 +57,8 @@ class HttpCheck:
         if not hosts:
             links.append(Link("Dry run", "", State.UNSEEN, "no Certificate shows where it is used"))
         for namespace, host in hosts.items():
-            blueprint = Blueprint(
-                _stand_in(namespace, host), settings, self._pods, self._settings.install_id
-            )
+            there = stand_in(challenge.type, challenge.solver, namespace, host)
+            blueprint = Blueprint(there, settings, self._pods, self._settings.install_id)
             found = await self._dry_runs(blueprint, routing)
             add_fixes(found, replace(blanks, namespace=namespace))
             admitted = Link("Dry run", f"in {namespace}", State.OK, "pod, Service and route")
@@ -66,17 +68,11 @@ class HttpCheck:
     async def _class_link(self, wanted: str) -> Link:
         link = Link("IngressClass", wanted, State.OK)
         try:
-            known = [
-                each.metadata.name for each in await self._reader.list(kinds.INGRESS_CLASS, "")
-            ]
+            if fault := unknown_class(wanted, await self._reader.list(kinds.INGRESS_CLASS, "")):
+                # Some ingress controllers serve a class name that has no object.
+                link.fail(fault.reason, fault.message, State.WARNING)
         except Hidden:
             link.state = State.UNSEEN
-            return link
-        if wanted not in known:
-            cause = (
-                f"No IngressClass is named {wanted}; the cluster has {', '.join(known) or 'none'}."
-            )
-            link.fail(Reason.INGRESS_CLASS_UNKNOWN, cause)
         return link
 
     async def _dry_runs(
@@ -107,11 +103,9 @@ class HttpCheck:
 
     async def _missing_gateways(self, routing: GatewayRouting, namespace: str) -> Chain:
         links = []
-        for parent in routing.parent_refs:
-            where, name = str(parent.get("namespace") or namespace), str(parent.get("name"))
+        for where, name in routes.gateways_in(routing.parent_refs, namespace):
             with suppress(Hidden):
-                is_gateway = (parent.get("kind") or _GATEWAY.name) == _GATEWAY.name
-                if is_gateway and not await self._reader.get(_GATEWAY, where, name):
+                if not await self._reader.get(routes.GATEWAY, where, name):
                     link = Link("Gateway", f"{where}/{name}", State.BROKEN)
                     links.append(
                         link.fail(Reason.ROUTE_NOT_ACCEPTED, f"Gateway {link.name} does not exist.")
@@ -138,22 +132,23 @@ class HttpCheck:
             if refusal.reason is Reason.ACCESS_DENIED:
                 self._reader.hidden.add(f"creating {kind.plural} in {namespace}")
                 link.state = State.UNSEEN
+            elif kind is kinds.POD and self._may_blame_stand_in(refusal.reason, error):
+                link.fix = [
+                    "# With the flags that you gave",
+                    "acme-solver check --solver-image=IMAGE",
+                ]
+                cause = (
+                    f"A pod with the stand-in image {_STAND_IN_IMAGE} was refused. Name the real "
+                    f"one with --solver-image. If that is refused too: {refusal.message}"
+                )
+                link.fail(refusal.reason, cause, State.WARNING)
             elif refusal.reason.is_fault:
                 link.fail(refusal.reason, refusal.message)
         return link
 
-
-def _stand_in(namespace: str, host: str) -> Challenge:
-    return Challenge(
-        source=Source.CERT_MANAGER,
-        namespace=namespace,
-        name=_TOKEN,
-        uid="00000000-0000-0000-0000-000000000000",
-        created=0.0,
-        key=challenge_key(namespace, Type.HTTP01, host, _TOKEN),
-        type=Type.HTTP01,
-        dns_name=host,
-        token=_TOKEN,
-        answer=f"{_TOKEN}.{_TOKEN}",
-        solver={},
-    )
+    def _may_blame_stand_in(self, reason: Reason, error: ApiError) -> bool:
+        return (
+            not self._settings.pods.image
+            and reason is Reason.ADMISSION_DENIED
+            and bool(_MAY_BE_THE_IMAGE.search(error.message))
+        )

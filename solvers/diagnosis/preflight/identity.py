@@ -11,7 +11,8 @@ from solvers.challenge import Source
 from solvers.controller.settings import Settings
 from solvers.controller.sources import KINDS
 from solvers.diagnosis.chain import Link, State
-from solvers.diagnosis.reader import Hidden, Reader, dig, text_at
+from solvers.diagnosis.fields import dig
+from solvers.diagnosis.reader import Hidden, Reader
 from solvers.diagnosis.remedies import helm_upgrade
 from solvers.kube import kinds
 from solvers.kube.errors import ApiError
@@ -48,7 +49,7 @@ class Identity:
 
     @classmethod
     async def find(cls, reader: Reader, namespace: str, name: str) -> "Identity":
-        is_ours = await _whoami(reader) == f"system:serviceaccount:{namespace}:{name}"
+        is_ours = reader.user == f"system:serviceaccount:{namespace}:{name}"
         with suppress(Hidden):
             found = await reader.get(SERVICE_ACCOUNT, namespace, name)
             annotations = found.metadata.annotations if found else {}
@@ -106,15 +107,6 @@ class Identity:
                 helm_upgrade(self.namespace),
             ]
         return link
-
-
-async def _whoami(reader: Reader) -> str:
-    for version in ("v1", "v1beta1"):
-        with suppress(ApiError):
-            path = f"/apis/authentication.k8s.io/{version}/selfsubjectreviews"
-            reply = msgspec.json.decode(await reader.api.post(path, {}))
-            return text_at(reply, "status", "userInfo", "username")
-    return ""
 
 
 def _needed(settings: Settings) -> Iterator[Right]:

@@ -4,6 +4,7 @@ from solvers.controller.secrets import Secrets
 from solvers.diagnosis.chain import Link, State
 from solvers.diagnosis.preflight.identity import Identity
 from solvers.diagnosis.remedies import quoted
+from solvers.kube import kinds
 from solvers.kube.errors import ApiError
 from solvers.reasons import Blocked
 
@@ -16,10 +17,15 @@ async def secret_link(
     try:
         return link, await Secrets(identity.reader.api).value(namespace, name, key, field)
     except Blocked as fault:
-        link.fix = [
-            f"kubectl -n {namespace} create secret generic {quoted(name)} "
-            f"--from-file={quoted(key)}=FILE --dry-run=client -o yaml | kubectl apply -f -"
-        ]
+        kubectl = f"kubectl -n {namespace}"
+        command = f"{kubectl} create secret generic {quoted(name)} --from-file={quoted(key)}=FILE"
+        if await identity.reader.get(kinds.SECRET, namespace, name):
+            # `apply` would drop the other keys, and `patch -p` put the value on a command line.
+            command += (
+                f" --dry-run=client -o json | {kubectl} patch secret {quoted(name)} "
+                "--type=merge --patch-file=/dev/stdin"
+            )
+        link.fix = [command]
         return link.fail(fault.reason, fault.message), b""
     except ApiError as error:
         if error.status != 403:

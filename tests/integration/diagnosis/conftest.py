@@ -12,7 +12,7 @@ from tests.lab.layout import NODE_IP, lab_file
 async def new_reader():
     """Each report needs its own. They have the administrator's rights."""
     async with connect(await load_credentials(str(lab_file("kubeconfig")))) as transport:
-        yield lambda: Reader(transport)
+        yield lambda user="": Reader(transport, user)
 
 
 @pytest.fixture

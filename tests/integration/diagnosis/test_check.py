@@ -1,6 +1,7 @@
 """`acme-solver check`: what it finds, and that it changes nothing."""
 
 import json
+import shlex
 
 import pytest
 import yaml
@@ -10,7 +11,8 @@ from solvers.cli.controller_flags import build_settings
 from solvers.clock import Clock
 from solvers.diagnosis.chain import walk
 from solvers.diagnosis.preflight.check import check as check_with
-from tests.charts import only, render
+from tests.charts import CHART, only, render
+from tests.lab.api import b64
 from tests.lab.install import run
 from tests.lab.issuer import gateway, http01, rfc2136
 from tests.lab.layout import GATEWAY, IMAGE
@@ -21,18 +23,22 @@ ROLE = "eks.amazonaws.com/role-arn"
 
 @pytest.fixture
 def check(new_reader, install, tenant):
-    """`await check(*flags)` gives this test's faulty links; ClusterIssuers are everybody's."""
+    """`await check(*flags)` gives this test's faulty links; ClusterIssuers are everybody's.
 
-    async def faults(*flags):
+    With `as_job`, it takes this process for the controller's. `kind` asks for all links of a kind.
+    """
+
+    async def faults(*flags, as_job=False, kind=None):
         parsed = command.make_context("check", [*install.flags(), *flags]).params
         settings = build_settings(parsed, install.namespace)
-        report = await check_with(new_reader(), settings, "acme-solver", Clock())
+        reader = new_reader(install.user if as_job else "")
+        report = await check_with(reader, settings, "acme-solver", Clock())
         ours = [
             chain
             for chain in report.chains
             if chain[0].kind != "ClusterIssuer" or chain[0].name == tenant.namespace
         ]
-        return [link for link in walk(ours) if link.reason]
+        return [link for link in walk(ours) if (link.kind == kind if kind else link.reason)]
 
     return faults
 
@@ -84,7 +90,9 @@ async def test_the_charts_job_passes_with_the_controllers_identity_and_writes_no
 
     chains = json.loads(result.stdout)["chains"]
     ours = [chain[0] for chain in chains if chain[0]["kind"] == "Issuer"]
-    assert [link["state"] for link in chains[0]] == ["ok", "ok"]
+    assert [link["state"] for link in chains[0]] == ["ok", "ok", "unseen"]
+    # Before Kubernetes 1.28, a cluster may not have them.
+    assert "selfsubjectreviews" not in {each.resource for each in audit.requests(user=install.user)}
     assert [{link["state"] for b in head["branches"] for link in b} for head in ours] == [
         {"ok"}
     ] * 3
@@ -98,7 +106,6 @@ def plugin(name, group="acme-solver.io"):
 
 
 SOLVERS = {
-    "IngressClassUnknown": http01(ingressClassName="ngnix"),
     "IngressNotFound": http01(ingressClassName=None, name="site"),
     "RouteNotAccepted": gateway(parentRefs=[GATEWAY | {"name": "edge"}]),
     "AdmissionDenied": http01(podTemplate={"spec": {"priorityClassName": "absent"}}),
@@ -106,7 +113,8 @@ SOLVERS = {
     "ProviderConfigInvalid": rfc2136(tsigAlgorithm="ROT13"),
     "ProviderUnavailable": plugin("absent"),
     "AmbientCredentialsDenied": {"dns01": {"route53": {"region": "eu-west-1"}}},
-    "UnknownSolver": {"dns01": {"carrierPigeon": {}}},
+    "UnknownSolver": rfc2136() | {"retries": 3},
+    "InvalidChallenge": rfc2136() | {"waitInsteadOfSelfCheck": "soon"},
 }
 
 
@@ -114,7 +122,7 @@ async def test_each_solver_gets_its_own_verdict_and_fix(tenant, install, new_iss
     issuer = await new_issuer(rfc2136())
     await issuer.patch({"spec": {"acme": {"solvers": [*SOLVERS.values(), rfc2136()]}}})
 
-    faults = await check()
+    faults = await check(as_job=True)
     result = await run("acme-solver", "check", *install.flags(), check=False)
 
     assert [(link.state, link.reason) for link in faults] == [("broken", code) for code in SOLVERS]
@@ -211,6 +219,12 @@ async def test_a_missing_acme_dns_cname_is_found_before_it_is_needed(
     await tenant.create({"kind": "Certificate", "metadata": {"name": "shop"}, "spec": spec})
     assert verdicts(await check()) == [("Record", "broken", "DelegationMissing")]
 
+    # The controller then looks for no CNAME, since it may not see the DNS that the CA sees.
+    unchecked = backend.solver | {"waitInsteadOfSelfCheck": "1m"}
+    await issuer.patch({"spec": {"acme": {"solvers": [unchecked]}}})
+    assert await check() == []
+
+    await issuer.patch({"spec": {"acme": {"solvers": [backend.solver]}}})
     backend.prepare(backend.domain)
     assert await check() == []
 
@@ -230,9 +244,9 @@ async def test_cert_managers_flag_is_a_warning_until_it_holds_a_controller_up(
     data = {"config.yaml": yaml.safe_dump({"controllers": ["*", "-challenges"]})}
     await install.api.create({"kind": "ConfigMap", "metadata": {"name": "config"}, "data": data})
     volumes = [{"name": "config", "configMap": {"name": "config"}}]
-    await deploy_cert_manager(
-        install, "--config=/var/cert-manager/config/config.yaml", volumes=volumes
-    )
+    # cert-manager's chart adds the second for `disableAutoApproval`.
+    flags = ("--config=/config/config.yaml", "--controllers=-certificaterequests-approver")
+    await deploy_cert_manager(install, *flags, volumes=volumes)
     assert await check() == []
 
 
@@ -242,3 +256,102 @@ async def test_a_namespace_that_the_chart_did_not_grant_is_named(new_tenant, che
     (link,) = await check(f"--namespace={other.namespace}")
 
     assert (link.reason, f" in {other.namespace}" in link.cause) == ("AccessDenied", True)
+
+
+async def test_all_namespaces_overrides_a_named_one(install):
+    result = await run("acme-solver", "check", *install.flags(), "-A", check=False)
+
+    assert (result.returncode, "issuers cluster-wide" in result.stderr) == (2, True)
+
+
+async def test_the_fix_for_a_missing_key_keeps_the_secrets_other_keys(
+    tenant, new_issuer, zones, check, tmp_path
+):
+    await new_issuer(rfc2136(tsigSecretSecretRef={"name": "shared", "key": "tsig"}))
+    secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "shared"}}
+    secret |= {"type": "example.test/keys", "data": {"other": b64("keep")}}
+    await run("kubectl", "-n", tenant.namespace, "apply", "-f", "-", input=json.dumps(secret))
+    (tmp_path / "FILE").write_text(zones.secret)
+
+    (link,) = await check()
+    await run("sh", "-ec", "\n".join(link.fix), cwd=tmp_path)
+
+    data = (await tenant.get("secrets", "shared"))["data"]
+    assert data == {"other": b64("keep"), "tsig": b64(zones.secret)}
+
+
+async def test_azures_annotation_counts_only_once_the_pod_has_its_token(
+    tenant, install, new_issuer, check, monkeypatch
+):
+    solver = {"dns01": {"azureDNS": {"subscriptionID": "s", "resourceGroupName": "g"}}}
+    await new_issuer(solver, name=tenant.namespace, secrets_in=install.namespace)
+    annotations = {"azure.workload.identity/client-id": "client"}
+    await install.grant(serviceAccount={"annotations": annotations})
+    monkeypatch.delenv("AZURE_FEDERATED_TOKEN_FILE", raising=False)
+    assert [link.state for link in await check(kind="Cloud identity")] == ["unseen"]
+
+    (link,) = await check(as_job=True)
+    assert (link.state, link.reason) == ("broken", "CredentialsRefused")
+    settings = shlex.split(link.fix[-1].partition("--reuse-values")[2])
+    rendered = await run("helm", "template", CHART, "-s", "templates/deployment.yaml", *settings)
+    labels = yaml.safe_load(rendered.stdout)["spec"]["template"]["metadata"]["labels"]
+    assert labels["azure.workload.identity/use"] == "true"
+
+    monkeypatch.setenv("AZURE_FEDERATED_TOKEN_FILE", "token")
+    assert [link.state for link in await check(as_job=True, kind="Cloud identity")] == ["ok"]
+
+
+async def test_what_may_work_in_the_cluster_is_not_called_broken(new_issuer, check):
+    await new_issuer(http01(ingressClassName="served-without-an-object"))
+    await new_issuer(plugin("only-in-the-image"))
+
+    assert verdicts(await check()) == [("IngressClass", "warning", "IngressClassUnknown")]
+    assert [link.state for link in await check(kind="Provider")] == ["unseen"]
+
+
+async def test_a_refusal_of_the_stand_in_image_asks_for_the_real_one(tenant, new_issuer, check):
+    name = tenant.namespace
+    pods = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]}
+    policy = {
+        "matchConstraints": {
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": name}},
+            "resourceRules": [pods | {"operations": ["CREATE"]}],
+        },
+        "validations": [
+            {"expression": "object.spec.containers[0].image == 'ours.test/s'", "message": "No"}
+        ],
+    }
+    binding = {"policyName": name, "validationActions": ["Deny"]}
+    for kind, spec in (("", policy), ("Binding", binding)):
+        await tenant.create(
+            {"kind": f"ValidatingAdmissionPolicy{kind}", "metadata": {"name": name}, "spec": spec}
+        )
+    issuer = await new_issuer()
+    assert verdicts(await eventually(check)) == [("Pod", "broken", "AdmissionDenied")]
+
+    (link,) = await check("--solver-image=")
+    assert (link.state, "--solver-image" in link.cause) == ("warning", True)
+    assert await check("--solver-image=ours.test/s") == []
+
+    await issuer.patch({"spec": {"acme": {"solvers": [SOLVERS["AdmissionDenied"]]}}})
+    assert verdicts(await check("--solver-image=")) == [("Pod", "broken", "AdmissionDenied")]
+
+
+async def test_a_solver_is_not_tried_for_names_that_go_to_another(
+    tenant, install, new_issuer, check
+):
+    issuer = await new_issuer(rfc2136(), name=tenant.namespace, secrets_in=install.namespace)
+    narrower = rfc2136() | {"selector": {"dnsZones": [tenant.host("dns")]}}
+    await issuer.patch({"spec": {"acme": {"solvers": [http01(), narrower]}}})
+    await quota(tenant, pods="0")
+
+    async def certificate(name, **reference):
+        spec = {"issuerRef": issuer.reference | reference, "dnsNames": [tenant.host(name)]}
+        await tenant.create({"kind": "Certificate", "metadata": {"name": name}, "spec": spec})
+
+    await certificate("shop.dns")
+    await certificate("external", group="issuers.example.test")
+    assert [link.state for link in await check(kind="Dry run")] == ["unseen"]
+
+    await certificate("shop")
+    assert verdicts(await eventually(check)) == [("Pod", "broken", "QuotaExceeded")]
