@@ -81,6 +81,21 @@ def test_the_api_server_is_reached_without_the_proxy(everything):
     assert env["NO_PROXY"] == "$(KUBERNETES_SERVICE_HOST),.svc,10.0.0.0/8"
 
 
+@pytest.mark.parametrize("kind", ["Deployment", "Job"])
+def test_every_library_is_pointed_at_the_mounted_ca_bundle(kind):
+    values = {"caBundle": {"configMap": "roots", "key": "all.pem"}, "check": {"enabled": True}}
+    pod = pod_of(render(**values), kind)["spec"]
+    (container,) = pod["containers"]
+    (volume,) = (each for each in pod["volumes"] if "configMap" in each)
+    (mount,) = (each for each in container["volumeMounts"] if each["name"] == volume["name"])
+    (item,) = volume["configMap"]["items"]
+
+    assert (volume["configMap"]["name"], item["key"]) == ("roots", "all.pem")
+    path = f"{mount['mountPath']}/{item['path']}"
+    pointing = {each["name"] for each in container["env"] if each.get("value") == path}
+    assert pointing == {"SSL_CERT_FILE", "AWS_CA_BUNDLE", "REQUESTS_CA_BUNDLE"}
+
+
 def test_the_check_runs_as_the_controller_would_but_is_not_taken_for_it(everything):
     controller, check = pod_of(everything), pod_of(everything, "Job")
     ours, its = controller["spec"]["containers"][0], check["spec"]["containers"][0]

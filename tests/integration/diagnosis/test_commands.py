@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import pty
 import signal
 from asyncio.subprocess import PIPE
 
@@ -135,3 +136,63 @@ async def test_a_watch_prints_a_line_for_each_change(tenant, new_issuer, embed, 
         _, complaints = await watcher.communicate()
     assert watcher.returncode == 130
     assert f"pods in {tenant.namespace}" in complaints.decode()
+
+
+async def test_on_a_terminal_a_watch_redraws_its_table_and_gives_the_cursor_back(stuck, tenant):
+    ours, its = pty.openpty()
+    screen, loop = bytearray(), asyncio.get_running_loop()
+    loop.add_reader(ours, lambda: screen.extend(os.read(ours, 65536)))
+    watcher = await asyncio.create_subprocess_exec(
+        *("acme-solver", "status", "--watch", "-n", tenant.namespace),
+        env=os.environ | {"TERM": "xterm", "COLUMNS": "120", "LINES": "40"},
+        stdout=its,
+    )
+    hide_cursor, show_cursor, erase_line = b"\x1b[?25l", b"\x1b[?25h", b"\x1b[2K"
+    try:
+        await eventually(lambda: b"ImagePullFailed" in screen and b"1 blocked" in screen)
+        await stuck.delete_challenges()
+        await eventually(lambda: b"No challenges." in screen.rpartition(erase_line)[2])
+        assert erase_line in screen
+        watcher.send_signal(signal.SIGINT)
+        assert await watcher.wait() == 130
+        await eventually(lambda: show_cursor in screen.rpartition(hide_cursor)[2])
+    finally:
+        if watcher.returncode is None:
+            watcher.kill()
+        loop.remove_reader(ours)
+        os.close(ours)
+        os.close(its)
+
+
+async def test_status_lists_one_namespace_or_all_as_text_or_json(stuck, tenant, new_tenant):
+    other = await new_tenant()
+    spec = {"type": "HTTP-01", "dnsName": other.host("a"), "token": "t", "key": "t.k"}
+    spec["solver"] = http01()
+    await other.create({"kind": "SolverChallenge", "metadata": {"name": "native"}, "spec": spec})
+
+    one, every, text = await asyncio.gather(
+        run("acme-solver", "status", "-n", tenant.namespace, "-o", "json"),
+        run("acme-solver", "status", "-n", tenant.namespace, "-A", "-o", "json"),
+        run("acme-solver", "status", "-A"),
+    )
+
+    report = json.loads(one.stdout)
+    (item,) = report["items"]
+    assert (report["notSeen"], type(item.pop("ageSeconds"))) == ([], int)
+    assert item == {
+        "kind": "Challenge",
+        "namespace": tenant.namespace,
+        "name": stuck.challenge["metadata"]["name"],
+        "domain": tenant.host("shop"),
+        "type": "HTTP-01",
+        "stage": "presenting",
+        "created": stuck.challenge["metadata"]["creationTimestamp"],
+        "pod": "ImagePullBackOff",
+        "reason": "ImagePullFailed",
+        "message": (await stuck.status())["reason"].partition(": ")[2],
+        "blocked": True,
+    }
+    both = {(tenant.namespace, item["name"]), (other.namespace, "native")}
+    assert both <= {(each["namespace"], each["name"]) for each in json.loads(every.stdout)["items"]}
+    columns = [tuple(line.split()[:2]) for line in text.stdout.splitlines()]
+    assert (columns[0], both <= set(columns)) == (("NAMESPACE", "NAME"), True)

@@ -12,7 +12,7 @@ import pytest
 from aiohttp import web
 
 from solvers.backoff import CAP
-from solvers.diagnosis.chain import first_broken
+from solvers.diagnosis.chain import first_broken, walk
 from tests.fakes.dns_relay import Relay
 from tests.fakes.route53 import FakeRoute53
 from tests.integration.dns01_tools import QUICK, lab_bind
@@ -25,6 +25,8 @@ from tests.lab.light_node import TAINT, TAINTED_POOL
 from tests.lab.waiting import eventually
 
 FAULTS = []
+# The longest wait of a challenge that is making progress.
+POLL = 5.0
 
 
 def fault(code, link, says, watched=False):
@@ -181,7 +183,7 @@ async def something_deletes_every_pod(lab):
 # Routes
 
 
-@fault("IngressClassUnknown", "Ingress", "No IngressClass is named")
+@fault("IngressClassUnknown", "Ingress", "No IngressClass is named", watched=True)
 async def a_wrong_ingress_class(lab):
     order = await lab.order(http01(ingressClassName="ngnix"))
     yield order
@@ -211,6 +213,8 @@ async def a_reverting_gitops_tool(lab):
     yield await lab.order(http01(ingressClassName=None, name="site"))
     tool.cancel()
     await lab.zones.point(lab.host)
+    # A user's Ingress is not watched, so the pause for the last revert may start a back-off late.
+    await lab.running.pass_time(CAP, step=CAP)
 
 
 @fault("RouteNotAccepted", "HTTPRoute", "parentRefs", watched=True)
@@ -237,19 +241,59 @@ async def a_name_with_no_address(lab):
     await lab.zones.point(lab.host)
 
 
-@fault("NamePointsElsewhere", "Probe", f"is served at {NODE_IP}")
-async def a_name_that_points_at_the_old_site(lab):
+async def publish(lab, resource, status):
+    for each in await lab.tenant.list(resource):
+        name = each["metadata"]["name"]
+        await lab.tenant.patch(resource, name, {"status": status}, subresource="status")
+
+
+async def serve_old_site(lab, **balancer):
     async def old_site(request):
         # The lab's Traefik does not publish its address, as an ingress controller usually does.
-        status = {"status": {"loadBalancer": {"ingress": [{"ip": NODE_IP}]}}}
-        for ingress in await lab.tenant.list("ingresses"):
-            name = ingress["metadata"]["name"]
-            await lab.tenant.patch("ingresses", name, status, subresource="status")
+        await publish(lab, "ingresses", {"loadBalancer": {"ingress": [balancer]}})
         return web.Response(status=404)
 
     await serve(lab, old_site)
+
+
+@fault("NamePointsElsewhere", "Probe", f"is served at {NODE_IP}")
+async def a_name_that_points_at_the_old_site(lab):
+    await serve_old_site(lab, ip=NODE_IP)
     yield await lab.order()
     await lab.zones.point(lab.host)
+
+
+@fault("NamePointsElsewhere", "Probe", "is served at balancer.")
+async def a_name_that_points_past_a_load_balancer_with_a_host_name(lab):
+    await serve_old_site(lab, hostname=lab.tenant.host("balancer"))
+    yield await lab.order()
+    await lab.zones.point(lab.host)
+
+
+@fault("WrongAnswer", "Probe", "HTTP 404")
+async def a_load_balancer_with_a_host_name_that_lacks_the_route(lab):
+    await serve_old_site(lab, hostname=lab.host)
+    yield await lab.order()
+    await lab.zones.point(lab.host)
+
+
+@fault("NamePointsElsewhere", "Probe", "is served at 192.0.2.7", watched=True)
+async def a_name_that_points_past_its_gateway(lab):
+    async def old_site(request):
+        # This Gateway's class has no controller to write either status.
+        await publish(lab, "gateways", {"addresses": [{"value": "192.0.2.7"}]})
+        accepted = [{"type": "Accepted", "status": "True"}]
+        parent = {"parentRef": {"name": "edge"}, "controllerName": "example.test/other"}
+        await publish(lab, "httproutes", {"parents": [parent | {"conditions": accepted}]})
+        return web.Response(status=404)
+
+    spec = {"gatewayClassName": "other", "listeners": []}
+    await lab.tenant.create({"kind": "Gateway", "metadata": {"name": "edge"}, "spec": spec})
+    await serve(lab, old_site)
+    order = await lab.order(gateway(parentRefs=[{"name": "edge"}]))
+    yield order
+    await lab.zones.point(lab.host)
+    await change_solver(lab, order, gateway())
 
 
 def answering(status, **headers):
@@ -398,6 +442,16 @@ async def a_secondary_that_gets_no_transfers(lab):
     front.upstream = lab_bind(lab.zones)
 
 
+async def let_the_last_back_off_end(running):
+    """No later one ever ends, so a challenge that needs one fails the test at any speed."""
+    await running.idle()
+    call_later = running.clock.call_later
+    running.clock.call_later = lambda delay, callback: call_later(
+        delay, callback if delay <= POLL else lambda: None
+    )
+    await running.pass_time(CAP, step=CAP)
+
+
 @pytest.mark.parametrize(("broken", "code", "link", "says", "watched"), FAULTS)
 async def test_a_fault_is_named_and_the_challenge_recovers_once_it_is_mended(
     lab, explain, broken, code, link, says, watched
@@ -407,6 +461,10 @@ async def test_a_fault_is_named_and_the_challenge_recovers_once_it_is_mended(
         assert explanation.reason == code, explanation
         assert (await order.status())["reason"].startswith(f"{code}: ")
         return explanation
+
+    async def traefik_has_caught_up():
+        links = walk((await explain(order.name)).chains)
+        return all(each.detail != "fails from here" for each in links)
 
     async with broken(lab) as order:
         await order.create_challenges()
@@ -418,9 +476,11 @@ async def test_a_fault_is_named_and_the_challenge_recovers_once_it_is_mended(
         assert first_broken(explanation.chains).kind == link
         assert says in explanation.cause
         assert explanation.fix
+        if watched:
+            await let_the_last_back_off_end(lab.running)
 
     if not watched:
-        await lab.running.pass_time(CAP, step=CAP)
-    # Shorter than the cap, so that a challenge that needs one more back-off fails the test.
-    await order.valid(timeout=CAP * 0.9)
+        await eventually(traefik_has_caught_up)
+        await let_the_last_back_off_end(lab.running)
+    await order.valid()
     assert (await explain(order.name)).reason is None
