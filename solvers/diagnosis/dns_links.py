@@ -9,9 +9,7 @@ from solvers.controller.settings import Settings
 from solvers.diagnosis.chain import Chain, Link, State
 from solvers.diagnosis.progress import Progress
 from solvers.diagnosis.scene import Scene
-from solvers.dns01 import challenge_name
-from solvers.dns01.placement import MAX_CNAMES, too_many_cnames
-from solvers.dns01.view import View
+from solvers.dns01 import challenge_name, placement
 from solvers.reasons import Blocked, Reason
 
 
@@ -33,9 +31,10 @@ async def dns_links(
     # A resolver that is asked too early remembers that there is no record.
     if scene.options.offline or (settings.recursive_only and not progress.presented):
         return [zone, record]
-    view = scene.dns.view(settings)
+    view, cnames = scene.dns.view(settings), placement.Chain(origin)
     try:
-        name, zone.name = await _follow(view, origin)
+        await cnames.walk(lambda _: view)
+        name, zone.name = cnames.end, cnames.nodes[cnames.end].zone
         sightings = await view.read(name)
     except Blocked as failure:
         zone.detail = "cannot be read from here"
@@ -48,14 +47,3 @@ async def dns_links(
         for each in sightings
     ]
     return [zone, record, *servers]
-
-
-async def _follow(view: View, origin: str) -> tuple[str, str]:
-    """The name at which the CA ends up, and its zone."""
-    name = origin
-    for _ in range(MAX_CNAMES + 1):
-        node = await view.node(name, need_alias=True)
-        if not node.alias or (name == origin and await view.is_wildcard_alias(name, node)):
-            return name, node.zone
-        name = node.alias
-    raise too_many_cnames(origin)
