@@ -35,3 +35,9 @@ class Settings:
     cluster_issuer_ambient_credentials: bool = True
     issuer_plugins: frozenset[str] = frozenset()
     provider_endpoints: Mapping[str, str] = field(default_factory=dict)
+
+    def lends_identity(self, namespaced: bool) -> bool:
+        """Whether an issuer of that scope may use the controller's cloud identity."""
+        if namespaced:
+            return self.issuer_ambient_credentials
+        return self.cluster_issuer_ambient_credentials

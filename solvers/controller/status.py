@@ -107,7 +107,7 @@ class StatusWriter:
                 earliest = max(now + _FIRST_NEWS_DELAY, self._next_queued_write)
                 display.turn_at = self._next_queued_write = earliest + 1 / _QUEUED_WRITES_A_SECOND
             return display.turn_at
-        shown, presented = _shown(challenge, status)
+        shown, presented = shown_in(challenge, status)
         as_good = shown and not shown.is_fault and presented == (report.presented_at is not None)
         as_good = as_good and shown not in (Reason.QUEUED, Reason.READY)
         return display.behind_since + (_FURTHER_NEWS_DELAY if as_good else _FIRST_NEWS_DELAY)
@@ -165,7 +165,7 @@ class StatusWriter:
             self._term.events.on_challenge(challenge, reason, message)
 
 
-def _shown(challenge: Challenge, status: ChallengeStatus) -> tuple[Reason | None, bool]:
+def shown_in(challenge: Challenge, status: ChallengeStatus) -> tuple[Reason | None, bool]:
     """The reason that the status gives now, and whether it says presented."""
     if challenge.source is Source.NATIVE:
         presented = condition(status.conditions, "Presented").status == "True"
@@ -174,7 +174,7 @@ def _shown(challenge: Challenge, status: ChallengeStatus) -> tuple[Reason | None
 
 
 def presented_since(challenge: Challenge, status: ChallengeStatus) -> float | None:
-    if _shown(challenge, status)[1] and status.presented_at:
+    if shown_in(challenge, status)[1] and status.presented_at:
         return status.presented_at.timestamp()
     return None
 

@@ -25,7 +25,7 @@ from solvers.diagnosis.chain import Chain, Link, State
 from solvers.diagnosis.controllers import install_for
 from solvers.diagnosis.dns_links import dns_links
 from solvers.diagnosis.fields import text_at
-from solvers.diagnosis.http_links import http_links, url_of
+from solvers.diagnosis.http_links import http_links
 from solvers.diagnosis.issuance import ca_reason
 from solvers.diagnosis.progress import Progress, progress_of
 from solvers.diagnosis.reader import Hidden
@@ -34,6 +34,7 @@ from solvers.diagnosis.scene import Scene
 from solvers.diagnosis.terminal import age
 from solvers.dns01 import Settings
 from solvers.dns01.names import canonical
+from solvers.http01.objects import challenge_url
 from solvers.kube import kinds
 from solvers.kube.objects import ChallengeObject, Untyped
 from solvers.reasons import Blocked, Reason
@@ -80,7 +81,8 @@ async def challenge_chain(
         if install.link.state is not State.BROKEN:
             _place(progress, chain)
     chain += await caa_links(scene, issuer, [head.domain], challenge.type.lower())
-    own = {"domain": quoted(challenge.dns_name), "url": quoted(url_of(challenge))}
+    url = challenge_url(challenge.dns_name, challenge.token)
+    own = {"domain": quoted(challenge.dns_name), "url": quoted(url)}
     add_fixes(chain, replace(blanks, object=object_name(challenge.key), **own))
     return chain
 

@@ -26,11 +26,6 @@ T = TypeVar("T", bound=Object)
 _PROBE_TIMEOUT = 4.0
 
 
-def url_of(challenge: Challenge) -> str:
-    name = challenge.dns_name
-    return f"http://{f'[{name}]' if ':' in name else name}{challenge_path(challenge.token)}"
-
-
 async def http_links(
     scene: Scene, challenge: Challenge, progress: Progress, issuer: Issuer
 ) -> Chain:

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 from solvers.challenge import FINAL_STATES, Challenge, Outcome, Source
 from solvers.controller.metrics import Stage
+from solvers.controller.status import shown_in
 from solvers.kube.objects import ChallengeObject, condition
-from solvers.reasons import Reason, reason_of
+from solvers.reasons import Reason
 
 _FAILURES = {
     Outcome.INVALID: Reason.VALIDATION_FAILED,
@@ -30,15 +31,13 @@ class Progress(NamedTuple):
 
 def progress_of(challenge: Challenge, obj: ChallengeObject) -> Progress:
     status = obj.status
+    reason, presented = shown_in(challenge, status)
     if challenge.source is Source.NATIVE:
-        ready = condition(status.conditions, "Ready")
-        reason, message = reason_of(ready.reason), ready.message
-        presented = condition(status.conditions, "Presented").status == "True"
+        message = condition(status.conditions, "Ready").message
         active = reason not in _WAITING_TO_START
     else:
-        reason = reason_of(status.reason)
         message = status.reason.partition(":")[2].strip() if reason else status.reason
-        presented, active = status.presented, status.processing
+        active = status.processing
 
     stage: str
     if status.state in FINAL_STATES:

@@ -37,6 +37,11 @@ def challenge_path(token: str) -> str:
     return f"/.well-known/acme-challenge/{token}"
 
 
+def challenge_url(name: str, token: str) -> str:
+    host = f"[{name}]" if ":" in name else name
+    return f"http://{host}{challenge_path(token)}"
+
+
 def identity_labels(challenge: Challenge) -> dict[str, str]:
     return {
         "acme.cert-manager.io/http-domain": str(zlib.adler32(challenge.dns_name.encode())),

@@ -16,7 +16,7 @@ from solvers.challenge import is_ip_address
 from solvers.clock import Clock
 from solvers.http01.addresses import Resolver
 from solvers.http01.fetch import BODY_LIMIT, Dial, Failure, FetchFailed, Page, fetch
-from solvers.http01.objects import PORT, SOLVER_LABEL, challenge_path
+from solvers.http01.objects import PORT, SOLVER_LABEL, challenge_url
 from solvers.http01.settings import Detour
 from solvers.http01.sockets import host_and_port
 from solvers.reasons import Blocked, Reason
@@ -69,8 +69,7 @@ class SelfCheck:
 
     async def run(self, name: str, token: str, answer: str, detour: Detour) -> Blocked | None:
         """Raises `CheckFailed`. Returns a warning if some address could not be tried."""
-        host = f"[{name}]" if ":" in name else name
-        run = _Run(urlsplit(f"http://{host}{challenge_path(token)}"), answer.encode(), detour)
+        run = _Run(urlsplit(challenge_url(name, token)), answer.encode(), detour)
         try:
             dials = await self._dials(run, run.url)
             results = await asyncio.gather(*(self._probe(run, dial) for dial in dials))

@@ -35,6 +35,7 @@ def _segment(name: str) -> str:
 POD = Kind("v1", "Pod", "pods", Pod)
 SERVICE = Kind("v1", "Service", "services", Untyped)
 SECRET = Kind("v1", "Secret", "secrets", Secret)
+SERVICE_ACCOUNT = Kind("v1", "ServiceAccount", "serviceaccounts", Object)
 EVENT = Kind("v1", "Event", "events", Object)
 LEASE = Kind("coordination.k8s.io/v1", "Lease", "leases", Lease)
 INGRESS = Kind("networking.k8s.io/v1", "Ingress", "ingresses", Untyped)

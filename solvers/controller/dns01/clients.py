@@ -18,13 +18,11 @@ from solvers.controller.settings import Settings
 from solvers.dns01.failures import blocked_by
 from solvers.kube.api import Api
 from solvers.kube.errors import ApiError
-from solvers.kube.kinds import Kind
-from solvers.kube.objects import Object
+from solvers.kube.kinds import SERVICE_ACCOUNT
 from solvers.reasons import Blocked, Reason
 
 SecretValues = Mapping[SecretRef, bytes]
 
-_SERVICE_ACCOUNT = Kind("v1", "ServiceAccount", "serviceaccounts", Object)
 # A webhook that hangs must not hold every connection to the API server.
 _CALLS_PER_WEBHOOK = 4
 _TOKEN_SECONDS = 600
@@ -91,11 +89,7 @@ class Clients:
     async def open(self, choice: Choice, values: SecretValues) -> Client:
         driver, settings = await self.driver(choice), self._settings
         context = Context(
-            allow_ambient_credentials=(
-                settings.issuer_ambient_credentials
-                if choice.namespaced
-                else settings.cluster_issuer_ambient_credentials
-            ),
+            allow_ambient_credentials=settings.lends_identity(choice.namespaced),
             service_account_token=partial(
                 self._token_from_thread, asyncio.get_running_loop(), choice.namespace
             ),
@@ -128,7 +122,7 @@ class Clients:
             "spec": {"audiences": list(audiences), "expirationSeconds": _TOKEN_SECONDS},
         }
         try:
-            reply = await self._api.post(_SERVICE_ACCOUNT.path(namespace, name) + "/token", request)
+            reply = await self._api.post(SERVICE_ACCOUNT.path(namespace, name) + "/token", request)
         except ApiError as error:
             failure = f"No token for the ServiceAccount {namespace}/{name}"
             if error.status == 403:

@@ -10,10 +10,9 @@ import yaml
 from solvers.controller.settings import Settings
 from solvers.diagnosis.chain import Link, State
 from solvers.diagnosis.fields import dig, list_at, text_at
-from solvers.diagnosis.preflight.identity import SERVICE_ACCOUNT
 from solvers.diagnosis.reader import Hidden, Reader
 from solvers.diagnosis.remedies import helm_upgrade, quoted
-from solvers.kube.kinds import Kind
+from solvers.kube.kinds import SERVICE_ACCOUNT, Kind
 from solvers.kube.objects import Object, Untyped
 from solvers.reasons import Reason
 

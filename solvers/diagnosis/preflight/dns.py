@@ -19,7 +19,7 @@ from solvers.controller.secrets import Secrets
 from solvers.controller.settings import Settings
 from solvers.diagnosis.chain import Chain, Link, State
 from solvers.diagnosis.fields import list_at, text_at
-from solvers.diagnosis.preflight.identity import SERVICE_ACCOUNT, Identity, Right
+from solvers.diagnosis.preflight.identity import Identity, Right
 from solvers.diagnosis.preflight.secrets import secret_link
 from solvers.diagnosis.reader import Hidden
 from solvers.diagnosis.remedies import helm_upgrade, quoted
@@ -27,6 +27,7 @@ from solvers.dns01 import Engine, challenge_name
 from solvers.dns01 import Settings as DnsSettings
 from solvers.dns01.placement import place
 from solvers.kube.errors import ApiError
+from solvers.kube.kinds import SERVICE_ACCOUNT
 from solvers.reasons import Blocked, Reason
 
 
@@ -110,11 +111,7 @@ class DnsCheck:
         try:
             client = await self._clients.open(choice, values)
         except Blocked as fault:
-            may_borrow = (
-                self._settings.issuer_ambient_credentials
-                if choice.namespaced
-                else self._settings.cluster_issuer_ambient_credentials
-            )
+            may_borrow = self._settings.lends_identity(choice.namespaced)
             if fault.reason is Reason.AMBIENT_CREDENTIALS_DENIED and may_borrow:
                 return [self._cloud_identity_link(choice.provider)]
             link.detail = ""

@@ -20,7 +20,6 @@ from solvers.kube.kinds import Kind
 from solvers.kube.objects import Object
 from solvers.reasons import Reason
 
-SERVICE_ACCOUNT = Kind("v1", "ServiceAccount", "serviceaccounts", Object)
 _REVIEWS = "/apis/authorization.k8s.io/v1/"
 
 
@@ -51,7 +50,7 @@ class Identity:
     async def find(cls, reader: Reader, namespace: str, name: str) -> "Identity":
         is_ours = reader.user == f"system:serviceaccount:{namespace}:{name}"
         with suppress(Hidden):
-            found = await reader.get(SERVICE_ACCOUNT, namespace, name)
+            found = await reader.get(kinds.SERVICE_ACCOUNT, namespace, name)
             annotations = found.metadata.annotations if found else {}
             return cls(reader, namespace, name, is_ours, found is not None, annotations)
         return cls(reader, namespace, name, is_ours, True, None)
