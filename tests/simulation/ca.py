@@ -72,7 +72,7 @@ class Ca:
         if (wait := self.limited_until - self._world.loop.now) > 0:
             return Reply(429, _NONCE | {"Retry-After": str(int(wait) + 1)}, b"")
         if resource == "challenge":
-            self._world.guarantees.on_accept_arrived(grounds)
+            self._world.guarantees.on_accept_arrived(authorization, grounds)
             self.accept(authorization, grounds)
         status = authorization.status
         busy = status == "pending" and authorization.started and self._says_processing

@@ -11,6 +11,7 @@ Only these limits are allowed for:
 - With a cap on parked work, live work may be given up, unless the CA was sent to it.
 """
 
+from collections import Counter, defaultdict
 from functools import partial
 from typing import NamedTuple
 
@@ -68,7 +69,9 @@ class Guarantees:
         self._journals = {}
         self._broken_at = {}
         self._abandoned = set()
-        self._accepted = set()
+        self._accepts = Counter()
+        # Challenges in two namespaces can share an authorization, and each may accept it once.
+        self._may_accept = defaultdict(set)
         self._write_is_late = False
         self._api.observers.append(self._on_change)
 
@@ -100,13 +103,14 @@ class Guarantees:
         ]
         if not requests:
             self._fail(NO_WASTED_VALIDATION, f"{authorization.token} is accepted unjournalled")
-        if any(request in self._accepted for request in requests):
+        self._may_accept[authorization].update(requests)
+        if self._accepts[authorization] >= len(self._may_accept[authorization]):
             self._fail(NO_WASTED_VALIDATION, f"{authorization.token} is accepted twice")
         return Grounds(checked_at, requests)
 
-    def on_accept_arrived(self, grounds):
+    def on_accept_arrived(self, authorization, grounds):
         if self._world.loop.now - grounds.checked_at <= _LOST:
-            self._accepted.update(grounds.requests)
+            self._accepts[authorization] += 1
 
     def on_verdict(self, authorization, grounds, lookup):
         world = self._world

@@ -273,3 +273,17 @@ async def test_a_conflict_with_its_own_renewal_does_not_keep_a_leader_from_resig
     await intercept(world, "PUT leases acme-solver-leader", way_there=0.9)
     await asyncio.sleep(5)
     assert world.guarantees.leader is None
+
+
+@race
+async def test_a_pod_that_became_ready_while_the_controller_was_paused_is_not_taken_for_stuck(
+    world,
+):
+    order(world, "ingress")
+    await intercept(world, "PUT leases")
+    (ours,) = world.api.all("pods")
+    while len(world.api.all("pods")) < 2:
+        meddling.duplicate(world)
+    world.api.delete("pods", ours, 0)
+    call = await intercept(world, "GET pods", way_there=0.001)
+    call.replica.pause(125)

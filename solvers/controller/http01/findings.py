@@ -16,7 +16,9 @@ from solvers.reasons import Blocked, Reason
 from solvers.text import printable
 
 
-async def root_cause(api: Api, failure: CheckFailed, name: str, route: Untyped) -> Blocked:
+async def root_cause(
+    api: Api, resolver: Resolver, failure: CheckFailed, name: str, route: Untyped
+) -> Blocked:
     """For a challenge whose pod is ready."""
     if objection := next(routes.gateway_objections(route), None):
         return Blocked(
@@ -32,7 +34,7 @@ async def root_cause(api: Api, failure: CheckFailed, name: str, route: Untyped) 
                 "in gatewayHTTPRoute.parentRefs exists, and that its controller runs.",
             )
     elif published := await _served_at(api, route):
-        if await _points_elsewhere(failure, published):
+        if await _points_elsewhere(resolver, failure, published):
             kind = kinds.HTTP_ROUTE if "parentRefs" in route.spec else kinds.INGRESS
             return Blocked(
                 Reason.NAME_POINTS_ELSEWHERE,
@@ -78,13 +80,13 @@ async def _served_at(api: Api, route: Untyped) -> list[str]:
     return sorted(published)
 
 
-async def _points_elsewhere(failure: CheckFailed, published: list[str]) -> bool:
+async def _points_elsewhere(resolver: Resolver, failure: CheckFailed, published: list[str]) -> bool:
     if (
         failure.reason not in (Reason.WRONG_ANSWER, Reason.PORT_UNREACHABLE)
         or not failure.addresses
     ):
         return False
-    resolved = await asyncio.gather(*map(Resolver().addresses, published))
+    resolved = await asyncio.gather(*map(resolver.addresses, published))
     ours = {ipaddress.ip_address(address) for addresses in resolved for address in addresses}
     # A desktop cluster publishes `localhost`, which says nothing of where it is reached.
     if not all(resolved) or any(ip.is_loopback for ip in ours):

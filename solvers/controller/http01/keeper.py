@@ -76,18 +76,23 @@ class Keeper:
             await self.save()
 
     async def keep_one(
-        self, cache: Cache[T], role: Role, wanted: Manifest, defect: Callable[[T], str]
+        self, cache: Cache[T], role: Role, wanted: Manifest, defect: Callable[[T, float], str]
     ) -> T:
-        """Returns the survivor, or raises `Blocked`. `defect` says why an object must go."""
+        """Returns the survivor, or raises `Blocked`.
+
+        `defect` says why an object, as it was at the given time, must go.
+        """
         kind = cache.kind.name
         settings = _digest(wanted)
         objects = self._own(cache.find(self._challenge.uid), role)
         name_holder: T | None = None
         confirmed = False
+        # Judged by a later clock, after a pause, a pod that was starting would look stuck.
+        seen_at = self._term.clock.now()
         while True:
             now = self._term.clock.now()
             slot: Slot = getattr(self.entry, role)
-            seen = [self._describe(obj, defect(obj), now) for obj in objects.values()]
+            seen = [self._describe(obj, defect(obj, seen_at), seen_at) for obj in objects.values()]
             last = objects.get(slot.uid) or cache.last_seen(slot.uid)
             farewell = pods.disruption(last) if isinstance(last, Pod) else ""
             match plan.plan_one(seen, slot, settings, now, farewell):

@@ -11,6 +11,7 @@ from solvers.controller.http01.keeper import Keeper, keeps_losing
 from solvers.controller.leases import Claim
 from solvers.controller.solver import Term, Work
 from solvers.http01 import pods, routes
+from solvers.http01.addresses import Resolver
 from solvers.http01.entry import Http01Entry, IngressEdit
 from solvers.http01.objects import Blueprint, challenge_path, identity_labels, route_host
 from solvers.http01.probe import CheckFailed, SelfCheck
@@ -47,6 +48,7 @@ class Http01Solver:
     def __init__(self, term: Term, self_check: SelfCheck) -> None:
         self._term = term
         self._self_check = self_check
+        self._resolver = Resolver(term.settings.http01_nameservers)
         self._editor = IngressEditor(term)
         self._memory: dict[str, _Memory] = {}
 
@@ -72,10 +74,7 @@ class Http01Solver:
         keeper = Keeper(term, work.claim, blueprint)
         try:
             pod = await keeper.keep_one(
-                term.cluster.pods,
-                "pod",
-                blueprint.pod(routing),
-                lambda pod: pods.cause_of_death(pod, term.clock.now()),
+                term.cluster.pods, "pod", blueprint.pod(routing), pods.cause_of_death
             )
             service = await self._keep_service(keeper, blueprint, routing)
             memory.route = await self._keep_route(keeper, blueprint, routing, service.metadata.name)
@@ -166,7 +165,7 @@ class Http01Solver:
     ) -> Untyped:
         selector = identity_labels(blueprint.challenge)
 
-        def defect(service: Untyped) -> str:
+        def defect(service: Untyped, _: float) -> str:
             selects_pod = selector.items() <= (service.spec.get("selector") or {}).items()
             return "" if selects_pod else "its selector was changed"
 
@@ -189,7 +188,7 @@ class Http01Solver:
     ) -> Untyped:
         cluster, challenge = self._term.cluster, blueprint.challenge
 
-        def defect(route: Untyped) -> str:
+        def defect(route: Untyped, _: float) -> str:
             return "" if service in routes.backends(route) else "it led to another Service"
 
         if isinstance(routing, GatewayRouting):
@@ -237,7 +236,9 @@ class Http01Solver:
             return failure
         entry = work.claim.journal.http01
         if entry and entry.edit and entry.route.losses > 1:
+            # No watch covers that Ingress. A revert noticed now costs one pause, not two.
+            await self.present(work)
             return keeps_losing(f"path in Ingress {entry.edit.name}", entry.route)
         return await findings.root_cause(
-            self._term.api, failure, work.challenge.dns_name, memory.route
+            self._term.api, self._resolver, failure, work.challenge.dns_name, memory.route
         )

@@ -213,8 +213,6 @@ async def a_reverting_gitops_tool(lab):
     yield await lab.order(http01(ingressClassName=None, name="site"))
     tool.cancel()
     await lab.zones.point(lab.host)
-    # A user's Ingress is not watched, so the pause for the last revert may start a back-off late.
-    await lab.running.pass_time(CAP, step=CAP)
 
 
 @fault("RouteNotAccepted", "HTTPRoute", "parentRefs", watched=True)
