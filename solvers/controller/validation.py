@@ -156,6 +156,9 @@ class Validation:
         if (until := claim.journal.ca_retry_at) and until > now():
             message = f"The CA asked us to wait. The next try is at {timestamp(math.ceil(until))}."
             raise CaError(Reason.CA_RATE_LIMITED, self._paused or message, until - now())
+        if until:
+            # Or a clock that is set back would bring the pause back.
+            await claim.save(ca_retry_at=None)
         try:
             yield
         except CaError as error:

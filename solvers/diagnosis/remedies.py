@@ -98,7 +98,7 @@ REMEDIES = {
         "kubectl -n {namespace} edit {link}",
     ),
     Reason.CHANGE_REVERTED: _remedy(
-        (*_OBJECTS, *_RECORD),
+        ("Service", *ROUTES, *_RECORD),
         "# Make that tool ignore what acme-solver adds. For an Ingress that is edited in place,",
         "# ingress.ingressClassName in place of ingress.name gives the challenge one of its own",
         _EDIT,

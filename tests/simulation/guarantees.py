@@ -4,6 +4,8 @@ Only these limits are allowed for:
 
 - A validation may fail if another party broke the answer after the last check, or deleted the
   Challenge. A write that was sent rightly and lands late counts as another party's.
+- Likewise if the check was answered by a Challenge for the same token in another namespace, which
+  had just been deleted.
 - An accept follows its check within five seconds, not counting a pause or a stalled request.
 - An accept may be repeated if the first was still on its way 20 seconds after its check.
 - A record may stay if its provider cannot delete, or if credentials or provider were lost and the
@@ -119,6 +121,8 @@ class Guarantees:
         if authorization.status == "valid" or authorization in self._abandoned:
             return
         since = grounds.checked_at
+        if authorization.type == "HTTP-01" and self._had_a_dying_twin(grounds):
+            return
         if lookup and lookup.made_for is not authorization:
             if lookup.made_for in self._abandoned:
                 return
@@ -182,6 +186,15 @@ class Guarantees:
             return None
         since = max(min(times), self._world.faults.delayed_until.get(replica, 0))
         return min(times) if self._world.loop.now - since <= _JUST_BEFORE else None
+
+    def _had_a_dying_twin(self, grounds):
+        return any(
+            twin.authorization is request.authorization
+            and twin.namespace != request.namespace
+            and deleted_at > grounds.checked_at - _JUST_BEFORE
+            for request in grounds.requests
+            for twin, deleted_at in self._world.issuers.deleted_at.items()
+        )
 
     def _is_relied_on(self, value):
         return any(

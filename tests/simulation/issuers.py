@@ -56,6 +56,7 @@ class Issuers:
     def __init__(self, world):
         self.requests = {}
         """All that were ever made, by UID."""
+        self.deleted_at = {}
         self._world, self._api = world, world.api
         acme = {"server": f"{URL}/directory", "privateKeySecretRef": {"name": "account"}}
         issuer = {"spec": {"acme": acme}, "status": {"acme": {"uri": f"{URL}/account"}}}
@@ -97,6 +98,7 @@ class Issuers:
     def delete(self, request):
         if self.object_of(request):
             self._world.note("issuer deletes", uid(request.created))
+            self.deleted_at[request] = self._world.loop.now
             self._api.delete(request.plural, request.created)
 
     def object_of(self, request):

@@ -287,3 +287,14 @@ async def test_a_pod_that_became_ready_while_the_controller_was_paused_is_not_ta
     world.api.delete("pods", ours, 0)
     call = await intercept(world, "GET pods", way_there=0.001)
     call.replica.pause(125)
+
+
+@race
+async def test_a_pause_that_the_ca_asked_for_stays_over_when_the_clock_is_set_back(world):
+    world.ca.limited_until = world.loop.now + 20
+    request = order(world, "ingress")
+    call = await intercept(world, "POST pods")
+    call.replica.clock.error = -600
+    await asyncio.sleep(60)
+    call.replica.clock.error = 0
+    assert request.authorization.status == "valid"

@@ -157,9 +157,11 @@ def _assert_one_pod_at_a_time(audit, install, orders):
     challenges = [c for order in orders for c in order.challenges if c["spec"]["type"] == "HTTP-01"]
     (tenant,) = install.tenants
     history = defaultdict(str)
-    for entry in audit.writes("pods", tenant.namespace, ok=True):
-        if entry.verb in ("create", "delete"):
-            history[entry.name] += entry.verb[0]
+    # Evicting a pod that has no node yet deletes it at once, with no other request.
+    letters = {("create", "pods"): "c", ("delete", "pods"): "d", ("create", "pods/eviction"): "d"}
+    for entry in audit.writes(namespace=tenant.namespace, ok=True):
+        if letter := letters.get((entry.verb, entry.resource)):
+            history[entry.name] += letter
     # One name for each challenge, and a deletion between any two creations under it.
     assert history.keys() == {name_for(each) for each in challenges}
     assert not [name for name, verbs in history.items() if "cc" in verbs]

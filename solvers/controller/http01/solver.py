@@ -236,8 +236,6 @@ class Http01Solver:
             return failure
         entry = work.claim.journal.http01
         if entry and entry.edit and entry.route.losses > 1:
-            # No watch covers that Ingress. A revert noticed now costs one pause, not two.
-            await self.present(work)
             return keeps_losing(f"path in Ingress {entry.edit.name}", entry.route)
         return await findings.root_cause(
             self._term.api, self._resolver, failure, work.challenge.dns_name, memory.route

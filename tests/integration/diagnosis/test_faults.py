@@ -213,6 +213,8 @@ async def a_reverting_gitops_tool(lab):
     yield await lab.order(http01(ingressClassName=None, name="site"))
     tool.cancel()
     await lab.zones.point(lab.host)
+    # Two faults were mended, the name and the reverts, and each may have a back-off running.
+    await lab.running.pass_time(CAP, step=CAP)
 
 
 @fault("RouteNotAccepted", "HTTPRoute", "parentRefs", watched=True)
