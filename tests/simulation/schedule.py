@@ -68,8 +68,9 @@ async def require_patience(world, type_, reason):
         obj = world.issuers.object_of(request)
         shown = condition(obj, "Ready").get("reason") or obj.get("status", {}).get("reason", "")
         allowed = (reason, *_WAITS_FOR_ANOTHER)
-        if world.settings.max_parked <= 1 and _began_lately(world, request):
-            # Past the cap on parked work, challenges take turns, and each turn starts afresh.
+        take_turns = world.settings.max_parked <= 1 or world.provider == "two-slots"
+        if take_turns and _began_lately(world, request):
+            # Past the cap on parked work or on a name's values, each turn starts afresh.
             allowed += ("Presenting", "PodStarting", "Settling")
         if request.authorization.type == type_ and not shown.startswith(allowed):
             world.fail(TRUE_STATUS, f"{uid(obj)} is held up by {reason}, and shows {shown!r}")
