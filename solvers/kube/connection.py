@@ -15,13 +15,16 @@ from urllib.request import getproxies_environment
 
 import aiohttp
 import yaml
-from kubernetes_asyncio import config
-from kubernetes_asyncio.client import Configuration
-from kubernetes_asyncio.client.rest import RESTClientObject
-from kubernetes_asyncio.config.kube_config import KubeConfigLoader
 
 from solvers.kube.api import FIELD_MANAGER, SLOW_CALL_SECONDS, refusal
 from solvers.kube.errors import ApiError
+from solvers.kube.slim_import import without_generated_classes
+
+with without_generated_classes():
+    from kubernetes_asyncio import config
+    from kubernetes_asyncio.client import Configuration
+    from kubernetes_asyncio.client.rest import RESTClientObject
+    from kubernetes_asyncio.config.kube_config import KubeConfigLoader
 
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=35, sock_connect=5)

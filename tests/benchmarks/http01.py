@@ -7,10 +7,11 @@ from pathlib import Path
 
 import aiohttp
 
+from tests.benchmarks.floor import floor
 from tests.benchmarks.harness import TUNED, compare, main
 from tests.lab import cert_manager
 from tests.lab.issuer import Issuer, http01
-from tests.lab.layout import CERT_MANAGER_IMAGE, spare_address
+from tests.lab.layout import CERT_MANAGER_IMAGE, IMAGE, spare_address
 from tests.lab.processes import memory
 from tests.lab.waiting import eventually
 from tests.lab.zones import Zones
@@ -24,16 +25,26 @@ async def one(bench):
 
 async def burst(bench):
     """50 challenges at once."""
-    ours = [await bench.ours(http01(), 50)]
+    ours = [await bench.ours(http01(), 50, runs=3)]
     if cert_manager.programs():
         cert_manager.load_solver_image()
         flag = f"--acme-http01-solver-image={CERT_MANAGER_IMAGE}"
-        ours.append(await bench.ours(http01(), 50, flag, label="acme-solver with their image"))
+        ours.append(
+            await bench.ours(http01(), 50, flag, runs=3, label="acme-solver with their image")
+        )
     default = await bench.theirs(http01(), 50)
-    tuned = await bench.theirs(http01(), 50, *TUNED, label="cert-manager with 300 workers")
+    tuned = await bench.theirs(http01(), 50, *TUNED, runs=3, label="cert-manager with 300 workers")
     for result in ours:
         compare(result, default)
         compare(result, tuned)
+
+
+async def pods_alone(bench):
+    """50 solver pods with their Services and Ingresses, made directly: no check and no CA."""
+    print(f"  our image {await floor(bench, 50, IMAGE):.1f} s")
+    if cert_manager.programs():
+        cert_manager.load_solver_image()
+        print(f"  their image {await floor(bench, 50, CERT_MANAGER_IMAGE):.1f} s")
 
 
 async def footprint(bench):
@@ -89,4 +100,4 @@ async def takeover(bench):
 
 
 if __name__ == "__main__":
-    main([one, burst, footprint, takeover], node="real")
+    main([one, burst, pods_alone, footprint, takeover], node="real")

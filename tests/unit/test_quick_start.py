@@ -1,9 +1,9 @@
-"""What the solver pod leaves unloaded at its start must still work when aiohttp reaches for it."""
+"""What is left unloaded at the start must still work when something reaches for it."""
 
 import subprocess
 import sys
 
-PROGRAM = """
+SOLVER_POD = """
 import sys
 from solvers.cli.quick_start import import_only_the_server_of_aiohttp
 
@@ -13,8 +13,26 @@ helpers, protocol = sys.modules["aiohttp.helpers"], sys.modules["aiohttp.web_pro
 print(helpers.parse_http_date("Sun, 06 Nov 1994 08:49:37 GMT").year)
 print(protocol.html_escape("<"))
 """
+CONTROLLER = """
+import gc, sys
+import solvers.kube.connection
+
+def pod_classes():
+    return sum(isinstance(each, type) and each.__name__ == "V1Pod" for each in gc.get_objects())
+
+print(pod_classes())
+from kubernetes_asyncio import client
+print(pod_classes(), client.V1Pod(kind="Pod").kind)
+"""
+
+
+def words_printed_by(program):
+    return subprocess.check_output([sys.executable, "-c", program], text=True, timeout=60).split()
+
+
+def test_the_controller_loads_no_generated_class_yet_a_plugin_can():
+    assert words_printed_by(CONTROLLER) == ["0", "1", "Pod"]
 
 
 def test_postponed_modules_load_on_first_use():
-    output = subprocess.check_output([sys.executable, "-c", PROGRAM], text=True, timeout=60)
-    assert output.split() == ["[]", "1994", "&lt;"]
+    assert words_printed_by(SOLVER_POD) == ["[]", "1994", "&lt;"]
