@@ -34,7 +34,16 @@ if TYPE_CHECKING:
 _SESSION_NAME = "acme-solver"
 _ROLE_SECONDS = 3600
 _RENEW_AFTER_SECONDS = 2700
-_PARTITION_REGIONS = {"aws-cn": "cn-northwest-1", "aws-us-gov": "us-gov-west-1"}
+# Partitions share no identities, so only the STS of a role's own partition knows it.
+_PARTITION_REGIONS = {
+    "aws-cn": "cn-northwest-1",
+    "aws-eusc": "eusc-de-east-1",
+    "aws-iso": "us-iso-east-1",
+    "aws-iso-b": "us-isob-east-1",
+    "aws-iso-e": "eu-isoe-west-1",
+    "aws-iso-f": "us-isof-south-1",
+    "aws-us-gov": "us-gov-west-1",
+}
 # The SDK's retries would sleep in a thread, unseen by the caller's pacing.
 _SDK_CONFIG = SdkConfig(
     retries={"mode": "standard", "total_max_attempts": 1},

@@ -1,6 +1,7 @@
 """Cloudflare's v4 API: listing zones and records, and the batch call."""
 
 import math
+import re
 import secrets
 import time
 
@@ -8,6 +9,10 @@ from aiohttp import web
 
 from tests.fakes.json_service import JsonService, Refusal, zone_holding
 from tests.lab.bind import quoted
+
+# New credentials have a prefix and a checksum. Those made before stay valid.
+TOKEN_FORM = re.compile(r"[-\w]{40}|cf[ua]t_\w{41,}")
+KEY_FORM = re.compile(r"[0-9a-f]{37}|cfk_\w{41,}")
 
 
 def refusal(status, code, message, headers=None):
@@ -29,6 +34,8 @@ class FakeCloudflare(JsonService):
         self.zones = {}
         self.records = {}
         self.max_page_size = 5_000_000
+        self.record_quota = 200
+        """That of a Free zone made since September 2024."""
 
     @property
     def endpoints(self):
@@ -57,7 +64,7 @@ class FakeCloudflare(JsonService):
     def authenticate(self, request, body):
         if "Authorization" in request.headers:
             token = request.headers["Authorization"].removeprefix("Bearer ")
-            if len(token) != 40:
+            if not TOKEN_FORM.fullmatch(token):
                 raise refusal(400, 6003, "Invalid request headers")
             if token not in (self.token, self.read_only_token):
                 raise refusal(403, 9109, "Invalid access token")
@@ -65,7 +72,7 @@ class FakeCloudflare(JsonService):
                 raise refusal(403, 10000, "Authentication error")
             return
         pair = request.headers.get("X-Auth-Email"), request.headers.get("X-Auth-Key", "")
-        if len(pair[1]) != len(self.key):
+        if not KEY_FORM.fullmatch(pair[1]):
             raise refusal(400, 6003, "Invalid request headers")
         if pair != (self.email, self.key):
             raise refusal(403, 9103, "Unknown X-Auth-Key or X-Auth-Email")
@@ -114,6 +121,8 @@ class FakeCloudflare(JsonService):
             record = self._validated(post, zone, records)
             records.append(record)
             result["posts"].append(record)
+        if posts and len(records) > self.record_quota:
+            raise refusal(400, 81045, "Record quota exceeded.")
         self.records[zone_id] = records
         if self._served(zone_id):
             for name in {record["name"] for record in result["deletes"] + result["posts"]}:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import time
 
 from aiohttp import web
 
@@ -24,6 +25,11 @@ def not_found():
     return refusal(404, "not_found", "The resource you were accessing could not be found.")
 
 
+def rate_limited(reset, more=None):
+    headers = {"ratelimit-remaining": "0", "ratelimit-reset": str(math.ceil(reset))}
+    return refusal(429, "too_many_requests", "API Rate limit exceeded.", headers | (more or {}))
+
+
 def full_name(zone, name):
     return zone if name == "@" else f"{name}.{zone}"
 
@@ -36,6 +42,8 @@ class FakeDigitalOcean(JsonService):
         super().__init__(bind, host)
         self.zones = {}
         self.scopes = {"domain:read", "domain:update"}
+        self.hourly_reset = None
+        """When the oldest of 5,000 requests leaves the hour, if the token has made that many."""
         self._ids = itertools.count(1_700_000_000)
 
     @property
@@ -61,10 +69,13 @@ class FakeDigitalOcean(JsonService):
             raise refusal(401, "unauthorized", "Unable to authenticate you")
         if not self.scopes & SCOPES[request.method]:
             raise refusal(403, "forbidden", "You are not authorized to perform this operation")
+        if self.hourly_reset:
+            raise rate_limited(self.hourly_reset)
 
     def too_many(self, until):
-        headers = {"ratelimit-remaining": "0", "ratelimit-reset": str(math.ceil(until))}
-        return refusal(429, "too_many_requests", "API Rate limit exceeded.", headers)
+        # The reset time is the hour's even when it is the minute's limit that was reached.
+        oldest = until - self.rate_limit[1]
+        return rate_limited(oldest + 3600, {"retry-after": str(math.ceil(until - time.time()))})
 
     async def _list(self, request):
         zone, query = self._zone(request), request.query

@@ -9,9 +9,12 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from urllib.parse import parse_qsl, quote
 
+from botocore.loaders import Loader
+
 from tests.fakes.service import Refusal
 
 ACCOUNT = "123456789012"
+PARTITIONS = {one["id"]: one for one in Loader().load_data("partitions")["partitions"]}
 
 
 @dataclass
@@ -33,6 +36,7 @@ class Role:
 
 class Iam:
     def __init__(self):
+        self.partition = "aws"
         self.principals = {}
         self.roles = {}
         self.signed = []
@@ -42,7 +46,7 @@ class Iam:
         return self._keep(Principal(f"arn:aws:iam::{ACCOUNT}:user/{name}"))
 
     def add_role(self, name, trusts_users=True, trusts_token=lambda token: False):
-        arn = f"arn:aws:iam::{ACCOUNT}:role/{name}"
+        arn = f"arn:{self.partition}:iam::{ACCOUNT}:role/{name}"
         self.roles[arn] = Role(trusts_users, trusts_token)
         return arn
 
@@ -59,12 +63,14 @@ class Iam:
         if not parts:
             raise Refusal(403, "MissingAuthenticationToken", "Missing Authentication Token")
         key_id, scope, names, signature = parts.groups()
-        principal = self.principals.get(key_id)
+        _, region, signed_for, _ = scope.split("/")
+        # Another partition has never heard of this account's keys.
+        at_home = re.match(PARTITIONS[self.partition]["regionRegex"], region)
+        principal = self.principals.get(key_id) if at_home else None
         if not principal or principal.token != request.headers.get("X-Amz-Security-Token"):
             message = "The security token included in the request is invalid."
             raise Refusal(403, "InvalidClientTokenId", message)
         canonical = _canonical(request, names)
-        _, region, signed_for, _ = scope.split("/")
         expected = _signature(principal.secret, request.headers["X-Amz-Date"], scope, canonical)
         if signature != expected or signed_for != service:
             message = f"The request signature does not match. The canonical string: '{canonical}'"

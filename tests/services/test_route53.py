@@ -24,6 +24,7 @@ from providers.route53 import Route53, Route53Config
 from providers.testing import Conformance
 from tests.fakes.route53 import FakeRoute53, RecordSet
 from tests.fakes.service import Bucket, Refusal
+from tests.fakes.sts import PARTITIONS
 from tests.lab.bind import Bind, quoted
 from tests.provider_tools import ZONE, digest, issuer_client, record, ref
 
@@ -404,6 +405,15 @@ async def test_sts_always_has_a_region(
     async with with_keys(aws, **settings) if keys else own as client:
         await client.add(ZONE, [record()])
     assert aws.iam.signed[0] == ((aws.user if keys else ambient).arn, "sts", expected)
+
+
+@pytest.mark.parametrize("partition", PARTITIONS)
+async def test_without_a_region_a_role_is_assumed_in_its_own_partition(aws, zone, partition):
+    aws.iam.partition = partition
+    async with with_keys(aws, role=aws.iam.add_role("dns")) as client:
+        await client.add(ZONE, [record()])
+    home = PARTITIONS[partition]["outputs"]["implicitGlobalRegion"]
+    assert aws.iam.signed[0] == (aws.user.arn, "sts", home)
 
 
 async def test_the_process_may_get_its_web_identity_late(aws, zone, monkeypatch, tmp_path):

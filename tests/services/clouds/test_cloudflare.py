@@ -2,7 +2,14 @@ from dataclasses import replace
 
 import pytest
 
-from providers import ConfigError, CredentialsRefused, Secret, TxtRecord, ZoneNotFound
+from providers import (
+    ConfigError,
+    CredentialsRefused,
+    RecordRejected,
+    Secret,
+    TxtRecord,
+    ZoneNotFound,
+)
 from providers.cloudflare import Cloudflare, CloudflareConfig
 from tests.fakes.cloud_contract import ZONE, CloudBehaviour, CloudConformance
 from tests.fakes.cloudflare import FakeCloudflare
@@ -37,6 +44,25 @@ class TestBehaviour(CloudBehaviour):
 async def test_a_global_key_works_with_its_email(cloud, open_issuer, record):
     block = {"apiKeySecretRef": KEY, "email": EMAIL}
     await (await open_issuer("cloudflare", block, cloud.endpoints)).add(ZONE, [record])
+    assert cloud.bind.txt(record.name) == ["ours"]
+
+
+@pytest.mark.parametrize(
+    ("field", "prefix"),
+    [("apiTokenSecretRef", "cfut_"), ("apiTokenSecretRef", "cfat_"), ("apiKeySecretRef", "cfk_")],
+)
+async def test_prefixed_credentials_work(cloud, open_issuer, record, field, prefix):
+    cloud.token = cloud.key = prefix + "x" * 48
+    client = await open_issuer("cloudflare", {field: cloud.key, "email": EMAIL}, cloud.endpoints)
+    await client.add(ZONE, [record])
+    assert cloud.bind.txt(record.name) == ["ours"]
+
+
+async def test_a_batch_over_the_zones_quota_is_rejected_so_that_it_is_split(cloud, client, record):
+    cloud.record_quota = 1
+    with pytest.raises(RecordRejected, match="quota exceeded"):
+        await client.add(ZONE, [record, replace(record, value="second")])
+    await client.add(ZONE, [record])
     assert cloud.bind.txt(record.name) == ["ours"]
 
 

@@ -1,8 +1,9 @@
+import time
 from dataclasses import replace
 
 import pytest
 
-from providers import CredentialsRefused, Secret
+from providers import CredentialsRefused, Secret, Throttled
 from providers.digitalocean import DigitalOcean, DigitalOceanConfig
 from tests.fakes.cloud_contract import ZONE, CloudBehaviour, CloudConformance
 from tests.fakes.digitalocean import FakeDigitalOcean
@@ -49,6 +50,13 @@ async def test_a_record_that_a_rival_deleted_first_is_no_error(cloud, client, re
 async def test_a_short_ttl_is_raised_to_the_minimum(cloud, client, record):
     await client.add(ZONE, [replace(record, ttl=1)])
     assert cloud.bind.ttl(record.name) == 30
+
+
+async def test_the_hourly_limit_is_waited_out_until_its_reset(cloud, client, record):
+    cloud.hourly_reset = time.time() + 1800
+    with pytest.raises(Throttled) as caught:
+        await client.add(ZONE, [record])
+    assert caught.value.retry_after == pytest.approx(1800, abs=60)
 
 
 @pytest.mark.parametrize("token", ["dop_v1_revoked", FakeDigitalOcean.token])
