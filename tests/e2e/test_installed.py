@@ -2,9 +2,11 @@
 
 import pytest
 
-from tests.lab.issuer import Issuer, certificate_names
+from tests.lab.install import run
+from tests.lab.issuer import Issuer, certificate_names, rfc2136
 from tests.lab.layout import IMAGE, spare_address
 from tests.lab.release import RESTRICTED
+from tests.lab.tenant import has_condition
 from tests.lab.waiting import eventually
 
 pytestmark = pytest.mark.exclusive
@@ -44,3 +46,23 @@ async def test_an_evicted_pod_is_replaced_once(new_release, tenant, issuer, zone
     await order.issued()
     await release.assert_nothing_left(tenant)
     assert len(audit.creates("pods", tenant.namespace)) == 2
+
+
+async def test_the_charts_check_runs_as_a_job_with_the_controllers_rights(
+    new_release, tenant, audit
+):
+    await Issuer.create(tenant, rfc2136(), name="keyless")
+    await tenant.delete("secrets", "tsig")
+    await tenant.apply({"kind": "Namespace", "metadata": {"name": "cert-manager"}})
+    release = new_release()
+    await release.helm(check={"enabled": True})
+
+    async def has_failed():
+        return has_condition(await release.api.get("jobs", "acme-solver-check-1"), "Failed")
+
+    await eventually(has_failed, 120)
+
+    log = await run("kubectl", "logs", "-n", release.namespace, "job/acme-solver-check-1")
+    await release.api.delete("jobs", "acme-solver-check-1", propagationPolicy="Background")
+    assert f"{tenant.namespace}/keyless" in log.stdout and "SecretMissing" in log.stdout
+    assert audit.requests("secrets", tenant.namespace, user=release.user, name="tsig", code=404)
