@@ -12,7 +12,6 @@ import msgspec
 from solvers.acme.jws import AccountKey
 from solvers.acme.replies import Authorization, read_authorization, read_problem, read_retry_after
 from solvers.acme.wire import NoReply, Reply, Wire
-from solvers.challenge import Outcome
 from solvers.clock import Clock
 from solvers.reasons import Blocked, Reason
 from solvers.text import timestamp
@@ -32,6 +31,8 @@ class CaError(Blocked):
     """For an accept: the CA may be validating all the same."""
     disowned = False
     """The CA itself says that this account may not do this."""
+    missing = False
+    """The CA does not find the authorization. Let's Encrypt says so of a new one at times."""
 
 
 class _Directory(msgspec.Struct, rename="camel"):
@@ -69,7 +70,9 @@ class AcmeClient:
             self._nonces.clear()
             reply = await self._post("authorization", url, b"")
         if reply.status in (404, 410):
-            return Authorization(Outcome.EXPIRED, "the authorization no longer exists")
+            error = _unavailable(f"it does not find the authorization (HTTP {reply.status})")
+            error.missing = True
+            raise error
         self._require_success(reply)
         try:
             return read_authorization(reply, challenge_url, self._clock.now())
@@ -85,7 +88,10 @@ class AcmeClient:
                 if had_to_wait:
                     # By now the caller's check is old.
                     raise _unavailable("an accept of the same challenge has just failed")
-                self._require_success(await self._post("accept", url, b"{}", before_sending))
+                reply = await self._post("accept", url, b"{}", before_sending)
+                # Let's Encrypt's answer while it is validating already.
+                if (reply.status, read_problem(reply).kind) != (409, "conflict"):
+                    self._require_success(reply)
                 self._accepted[url] = None
         if len(self._accepted) > _ACCEPTS_REMEMBERED:
             self._accepted.popitem(last=False)

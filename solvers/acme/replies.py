@@ -46,6 +46,8 @@ class Authorization:
     """What went wrong in a try that did not end the authorization."""
     awaits_retry: bool = False
     """Whether the CA will try again only when asked (RFC 8555, section 8.2)."""
+    given_up: bool = False
+    """Whether our challenge is invalid. step-ca leaves the authorization pending even so."""
     lifetime_left: float | None = None
     retry_after: float | None = None
 
@@ -87,6 +89,7 @@ def read_authorization(reply: Reply, challenge_url: str, now: float) -> Authoriz
         or (ours is not None and ours.status in ("processing", "valid", "invalid")),
         miss=miss,
         awaits_retry=bool(miss and ours and ours.status == "pending"),
+        given_up=bool(ours and ours.status == "invalid"),
         lifetime_left=expires - (ca_now or now) if expires else None,
         retry_after=read_retry_after(reply, now),
     )

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Protocol
+from urllib.parse import urlsplit
 from urllib.request import getproxies_environment
 
 import aiohttp
@@ -72,6 +73,8 @@ class HttpsWire:
             raise NoReply("its address is not an https:// URL", sent=False)
         headers = {"Content-Type": "application/jose+json"} if body else {}
         try:
+            # step-ca compares it with the signed URL, and aiohttp would drop `:443` and capitals.
+            headers["Host"] = urlsplit(url).netloc.rpartition("@")[2]
             async with self._session.request(
                 method, url, data=body, headers=headers, allow_redirects=False
             ) as reply:

@@ -21,6 +21,7 @@ _ACCEPT_IN_DOUBT = 30.0
 # A shorter wait is over before a restart could forget it, so it is not worth a write.
 _WORTH_JOURNALLING = 5.0
 _DISOWNED_FOR_GOOD = 300.0
+_MISSING_FOR_GOOD = 120.0
 
 
 class Concluded(Exception):
@@ -40,6 +41,7 @@ class Validation:
         self._since: float | None = None
         self._paused = ""
         self._disowned_since: float | None = None
+        self._missing_since: float | None = None
 
     async def follow(self, work: Work, client: AcmeClient) -> None:
         """Read the authorization if that is due. Raises `Concluded` once it is final."""
@@ -113,8 +115,9 @@ class Validation:
                     self._last = await client.authorization(url, challenge.url)
             except CaError as error:
                 self._give_up_if_disowned(work, error)
+                self._give_up_if_missing(error)
                 raise
-            self._disowned_since = None
+            self._disowned_since = self._missing_since = None
         if self._last.outcome:
             raise Concluded(self._last)
         if not self._last.listed:
@@ -139,6 +142,16 @@ class Validation:
             self._disowned_since = now
         elif now - self._disowned_since >= _DISOWNED_FOR_GOOD:
             raise Concluded(Authorization(Outcome.ERRORED, error.message))
+
+    def _give_up_if_missing(self, error: CaError) -> None:
+        """Ending it while the CA still has the order would leave that Order waiting for good."""
+        now = self._term.clock.monotonic()
+        if not error.missing:
+            self._missing_since = None
+        elif self._missing_since is None:
+            self._missing_since = now
+        elif now - self._missing_since >= _MISSING_FOR_GOOD:
+            raise Concluded(Authorization(Outcome.EXPIRED, "the authorization no longer exists"))
 
     def _pause_before_next_read(self, last: Authorization) -> float:
         if self._since is None:
@@ -169,4 +182,7 @@ class Validation:
 
 
 def _missed(authorization: Authorization) -> str:
-    return f"The CA could not verify it so far: {authorization.miss.rstrip('.')}."
+    miss = authorization.miss.rstrip(".")
+    if authorization.given_up:
+        return f"The CA could not verify it: {miss}. It will not try again, so delete the Order."
+    return f"The CA could not verify it so far: {miss}."

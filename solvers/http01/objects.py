@@ -76,7 +76,11 @@ class Blueprint:
                 "The controller has no image for solver pods. Start it with --solver-image.",
             )
         labels: dict[str, str] = {}
-        annotations = {"sidecar.istio.io/inject": "false"}
+        annotations = {
+            "sidecar.istio.io/inject": "false",
+            # Or a stuck challenge would keep its node alive for days. An evicted pod is replaced.
+            "cluster-autoscaler.kubernetes.io/safe-to-evict": "true",
+        }
         spec: Manifest = {
             "restartPolicy": "OnFailure",
             "automountServiceAccountToken": False,

@@ -81,12 +81,13 @@ class SelfCheck:
         except CheckFailed as failure:
             failure.addresses = run.resolved.get(name, ())
             raise
-        if not failures:
+        if not failures and not run.unroutable:
             return None
         return Blocked(
             Reason.ADDRESS_FAMILY_UNCHECKED,
-            f"Some addresses of {name} cannot be reached from here, so they were not checked. "
-            "The CA prefers IPv6: make sure that every address serves the site.",
+            f"Some addresses of {name}, or of where it redirects, cannot be reached from here and "
+            "were not checked. The CA prefers IPv6, and after a redirect it tries nothing else: "
+            "make sure that every address serves the site.",
         )
 
     async def _probe_many(self, run: _Run, dials: list[Dial]) -> None:

@@ -8,6 +8,7 @@ from solvers.controller import refusals
 from solvers.controller.http01 import findings, removal
 from solvers.controller.http01.edit import IngressEditor
 from solvers.controller.http01.keeper import Keeper, keeps_losing
+from solvers.controller.http01.openshift import OpenShiftRouter
 from solvers.controller.leases import Claim
 from solvers.controller.solver import Term, Work
 from solvers.http01 import pods, routes
@@ -49,6 +50,7 @@ class Http01Solver:
         self._term = term
         self._self_check = self_check
         self._resolver = Resolver(term.settings.http01_nameservers)
+        self._openshift = OpenShiftRouter(term)
         self._editor = IngressEditor(term)
         self._memory: dict[str, _Memory] = {}
 
@@ -194,6 +196,8 @@ class Http01Solver:
         if isinstance(routing, GatewayRouting):
             wanted = blueprint.http_route(routing, service)
             return await keeper.keep_one(cluster.http_routes, "route", wanted, defect)
+        if not keeper.entry.route.uid and await self._openshift.is_installed():
+            await keeper.save(exact_path_refused=True)
         while True:
             try:
                 if routing.name:

@@ -4,8 +4,10 @@ from email.utils import formatdate
 
 import pytest
 from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 
 from solvers.acme.jws import AccountKey
+from solvers.acme.wire import HttpsWire
 from tests.integration.http01.tools import mend, ready_pod, stalled
 from tests.lab import pki
 from tests.lab.layout import NODE_IP
@@ -127,10 +129,11 @@ async def test_an_accept_that_never_arrived_is_sent_again(tenant, embed, issuer,
     [
         lambda proxy: proxy.rewrite("authorization", lambda _: '{"status": "val', times=3),
         lambda proxy: proxy.reply("*", 404, "<html>No such backend</html>", times=4),
+        lambda proxy: proxy.reply("authorization", 404, {"type": PROBLEM + "malformed"}, times=6),
         lambda proxy: proxy.reply("authorization", 400, {"type": f"{PROBLEM}malformed"}, times=3),
         lambda proxy: proxy.reply("accept", 403, {"type": f"{PROBLEM}unauthorized"}, times=3),
     ],
-    ids=["broken JSON", "a proxy's 404", "malformed", "refused accept"],
+    ids=["broken JSON", "a proxy's 404", "a lagging replica's 404", "malformed", "refused accept"],
 )
 async def test_errors_that_are_no_verdict_are_never_final(embed, issuer, ca_proxy, fault):
     rule = fault(ca_proxy)
@@ -277,3 +280,46 @@ async def test_a_challenge_of_an_account_that_the_issuer_left_fails_as_its_order
     await running.pass_time(200, step=20)
 
     assert await order.final() == ["errored"]
+
+
+async def test_a_ca_that_is_validating_already_is_followed(tenant, embed, issuer, ca_proxy):
+    async def conflict(request, forward):
+        await forward()
+        return web.json_response({"type": PROBLEM + "conflict"}, status=409)
+
+    ca_proxy.on("accept", conflict, times=None)
+    await embed()
+
+    await (await issuer.order()).valid()
+
+    assert len(ca_proxy.seen("accept")) == 1 and not await tenant.events("CaRefused")
+
+
+async def test_a_challenge_that_the_ca_gave_up_on_says_to_delete_the_order(embed, issuer, ca_proxy):
+    def given_up(body):
+        failed = {"status": "invalid", "error": {"type": PROBLEM + "rejectedIdentifier"}}
+        return body | {"challenges": [entry | failed for entry in body["challenges"]]}
+
+    swallowed = ca_proxy.reply("accept", 200, {"status": "invalid"})
+    ca_proxy.rewrite("authorization", given_up, times=None, when=lambda _: swallowed.hits)
+    await embed()
+    order = await issuer.order()
+
+    assert "delete the Order" in await order.reason("ValidationFailed")
+    assert (await order.status())["state"] == "pending"
+
+
+async def test_the_host_header_is_spelt_as_in_the_signed_url():
+    async def echo_host(request):
+        return web.Response(text=request.headers["Host"])
+
+    server, wire = RawTestServer(echo_host, host="127.0.0.1"), HttpsWire(b"", skip_verify=True)
+    await server.start_server(ssl=pki.server_context("localhost"))
+    host = f"LocalHost:{server.port}"
+    try:
+        reply = await wire.send("POST", f"https://{host}/authz", b"{}")
+    finally:
+        await wire.close()
+        await server.close()
+
+    assert reply.body.decode() == host

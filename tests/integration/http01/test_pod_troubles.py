@@ -79,13 +79,13 @@ async def test_an_injected_root_container_is_named(tenant, embed, issuer):
         assert "mesh-init" in await refused_by_policy.reason("PodSecurityDenied")
 
 
-async def test_a_pod_opts_out_of_istios_sidecar(tenant, embed, issuer):
+async def test_a_pod_gets_no_sidecar_and_pins_no_node(tenant, embed, issuer):
     await embed()
     await stalled(issuer)
 
-    assert (await ready_pod(tenant))["metadata"]["annotations"][
-        "sidecar.istio.io/inject"
-    ] == "false"
+    annotations = (await ready_pod(tenant))["metadata"]["annotations"]
+    assert annotations["sidecar.istio.io/inject"] == "false"
+    assert annotations["cluster-autoscaler.kubernetes.io/safe-to-evict"] == "true"
 
 
 async def test_a_pod_that_a_mesh_changed_is_not_replaced(tenant, install, embed, issuer, audit):

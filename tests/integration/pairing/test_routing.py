@@ -254,6 +254,18 @@ async def test_any_other_denial_is_reported_and_not_worked_around(
     assert path_types(*await exactly(1, tenant.list, "ingresses")) == ["Prefix"]
 
 
+async def test_on_openshift_the_path_is_not_exact(tenant, embed, new_issuer, api_proxy):
+    router = {"metadata": {"name": "a"}, "spec": {"controller": "openshift.io/ingress-to-route"}}
+    # A real IngressClass would reach the controllers of other tests too.
+    api_proxy.rewrite("list ingressclasses", lambda page: page | {"items": [router]}, times=None)
+    await tenant.leave_pods_alone()
+    await embed(via=api_proxy)
+
+    await (await new_issuer()).order()
+
+    assert path_types(*await exactly(1, tenant.list, "ingresses")) == ["ImplementationSpecific"]
+
+
 async def test_an_unset_service_type_is_node_port_and_annotations_reach_the_service(
     tenant, embed, new_issuer
 ):
