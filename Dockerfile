@@ -15,7 +15,7 @@ COPY . .
 RUN python3 -m venv /opt/acme-solver \
  && /opt/acme-solver/bin/pip install --no-cache-dir --no-compile --disable-pip-version-check \
       --constraint requirements.lock ".${EXTRAS:+[$EXTRAS]}" ${PLUGINS} \
- && /opt/acme-solver/bin/pip uninstall --yes pip \
+ && /opt/acme-solver/bin/pip uninstall --yes pip setuptools \
  && python3 -m compileall -q -f -j 0 --invalidation-mode unchecked-hash /opt/acme-solver/lib \
  && chmod -R a+rX /opt/acme-solver
 

@@ -7,10 +7,12 @@ from importlib import import_module
 from importlib.util import find_spec, module_from_spec
 from types import ModuleType
 
-# aiohttp's server imports these, and needs nothing of them to answer a GET.
+# aiohttp's server imports these, and needs nothing of them to answer a GET. List only modules of
+# which an importer keeps nothing but the module itself and things to call.
 _SELDOM_USED = (
-    *("attr.converters", "attr.validators", "email.parser", "email.utils", "html", "idna"),
-    *("mimetypes", "urllib.request", "uuid"),
+    *("attr.converters", "attr.validators", "base64", "email.parser", "email.utils", "html"),
+    *("idna", "json", "locale", "mimetypes", "ntpath", "tempfile", "textwrap", "tokenize"),
+    *("urllib.request", "uuid"),
 )
 
 

@@ -30,7 +30,8 @@ def listen(host: str, port: int) -> list[socket.socket]:
                     ("", port), family=socket.AF_INET6, backlog=BACKLOG, dualstack_ipv6=True
                 )
             ]
-        found = socket.getaddrinfo(host or "0.0.0.0", port, type=socket.SOCK_STREAM)
+        # Given text, it would first load the IDNA codec.
+        found = socket.getaddrinfo(host or b"0.0.0.0", port, type=socket.SOCK_STREAM)
         for family, _, _, _, address in dict.fromkeys(found):
             try:
                 sockets.append(socket.create_server(address, family=family, backlog=BACKLOG))

@@ -11,6 +11,7 @@ from solvers.challenge import Challenge, Source, Type, challenge_key
 from solvers.http01.entry import Http01Entry
 from solvers.http01.objects import Blueprint, challenge_path
 from solvers.http01.settings import PodDefaults, read_settings
+from tests.benchmarks.harness import until_machine_is_idle
 from tests.lab.install import assert_nothing_left
 from tests.lab.issuer import http01
 from tests.lab.layout import CERT_MANAGER_IMAGE, NODE_IP
@@ -65,6 +66,7 @@ async def floor(bench, count, image):
     """Seconds until each has given one right answer through Traefik."""
     async with bench.tenant() as tenant, asyncio.timeout(_DEADLINE):
         challenges = [_challenge(tenant, host) for host in tenant.hosts(count)]
+        await until_machine_is_idle()
         start = time.monotonic()
         await asyncio.gather(*(_create(tenant, challenge, image) for challenge in challenges))
         await _all_ready(tenant, count)

@@ -121,6 +121,7 @@ async def measure(label, issuer, names, process, user, runs=1):
         hosts = names(tenant) if callable(names) else tenant.hosts(names)
         batches = [hosts[start : start + 10] for start in range(0, len(hosts), 10)]
         orders = [await issuer.order(*batch, create=False) for batch in batches]
+        await until_machine_is_idle()
         audit = Audit()
         times.append(await _time_to_valid(tenant, orders, len(hosts)))
         for order in orders:
@@ -168,6 +169,19 @@ async def _until_quiet(audit, user):
     count = None
     while count != (count := len(_writes(audit, user))):
         await asyncio.sleep(2)
+
+
+async def until_machine_is_idle(at_most=60):
+    """A node goes on tearing pods down after their objects are gone, which slows the next run."""
+
+    def idle_seconds():
+        return float(Path("/proc/uptime").read_text().split()[1]) / os.cpu_count()
+
+    for _ in range(at_most // 2):
+        before = idle_seconds()
+        await asyncio.sleep(2)
+        if idle_seconds() - before > 1.6:
+            return
 
 
 def main(cases, node):

@@ -27,6 +27,8 @@ class LabError(Exception):
 
 def up(folder, node, outlive_caller=True):
     """Start a lab in a new or empty folder, and return once it is ready."""
+    if (folder / "log").exists():
+        raise LabError(f"{folder} holds an earlier lab. Remove it, or name another folder.")
     tools.install()
     (folder / "log").mkdir(parents=True)
     command = ["unshare", *_NAMESPACES, "--fork", "--kill-child", "--mount-proc"]
