@@ -117,10 +117,8 @@ async def measure(label, issuer, names, process, user, runs=1):
     """Have a running controller solve these names, and print and return the Result."""
     tenant, times, writes, challenges = issuer.tenant, [], 0, 0
     cpu = process.cpu_seconds()
-    for run in range(runs):
-        # New names, since Pebble reuses one valid authorization in a hundred even when told not to.
-        fresh = [] if callable(names) else tenant.hosts(names * runs)[run::runs]
-        hosts = fresh or names(tenant)
+    for _ in range(runs):
+        hosts = names(tenant) if callable(names) else tenant.hosts(names)
         batches = [hosts[start : start + 10] for start in range(0, len(hosts), 10)]
         orders = [await issuer.order(*batch, create=False) for batch in batches]
         await until_machine_is_idle()

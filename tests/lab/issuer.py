@@ -216,6 +216,11 @@ class Order:
         by_name = {}
         for url in placed["authorizations"]:
             found = (await self._call(url)).json()
+            if found["status"] == "valid":
+                # Pebble reuses one authorization in a hundred even when told not to.
+                await self._call(url, {"status": "deactivated"})
+                await self.place(solver)
+                return
             name, wildcard = found["identifier"]["value"], found.get("wildcard", False)
             offers = [
                 {key: c[key] for key in ("token", "type", "url")} for c in found["challenges"]
