@@ -298,3 +298,14 @@ async def test_a_pause_that_the_ca_asked_for_stays_over_when_the_clock_is_set_ba
     await asyncio.sleep(60)
     call.replica.clock.error = 0
     assert request.authorization.status == "valid"
+
+
+@race
+async def test_a_check_is_made_again_after_a_long_clearing_of_duplicates(world):
+    order(world, "ingress")
+    (replica,) = world.alive()
+    await until(lambda: replica.passed_checks)
+    world.latency = 0.2
+    while len(world.api.all("ingresses")) < 100:
+        meddling.duplicate(world)
+    await asyncio.sleep(120)

@@ -62,6 +62,7 @@ class Keeper:
 
     def __init__(self, term: Term, claim: Claim, blueprint: Blueprint) -> None:
         self.entry = claim.journal.http01 or Http01Entry()
+        self.has_deleted = False
         self._term = term
         self._claim = claim
         self._blueprint = blueprint
@@ -113,6 +114,7 @@ class Keeper:
                     objects[target.meta.uid] = await self._relabel(cache, target.meta)
                 case plan.Delete(doomed, force):
                     await self.save()
+                    self.has_deleted = True
                     for one in doomed:
                         await cache.delete(self._term.api, one.meta, force=force)
                         del objects[one.meta.uid]

@@ -1,5 +1,6 @@
 """HTTP-01 in a cluster: a pod, a Service and a route, then the self-check."""
 
+import math
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -26,6 +27,7 @@ from solvers.text import timestamp
 _DIAGNOSE_AFTER = 10.0
 _PACE_AFTER = 3
 _PROBATION = 3.0
+_CHECK_IS_OLD_AFTER = 2.0
 
 
 @dataclass(slots=True)
@@ -38,6 +40,7 @@ class _Memory:
     failures_after_a_pass: int = 0
     repairs: int = 0
     probation_ends: float = 0.0
+    tidied_at: float = -math.inf
     kinds_gone: set[str] = field(default_factory=set)
 
     def route_is_overdue(self, clock: Clock) -> bool:
@@ -84,6 +87,8 @@ class Http01Solver:
             await keeper.flush()
             raise
         await keeper.flush()
+        if keeper.has_deleted:
+            memory.tidied_at = term.clock.monotonic()
         work.presented = True
         self._hold_back_repairs(memory, keeper.entry)
         if not pods.is_ready(pod):
@@ -106,8 +111,11 @@ class Http01Solver:
             memory.settled_at = None
             memory.failures_after_a_pass += failure.after_a_pass
             raise await self._diagnose(work, memory, failure) from None
+        passed_at = clock.monotonic()
         # An ingress controller goes on serving for a moment what went during the probes.
         await self.present(work)
+        if memory.tidied_at - passed_at > _CHECK_IS_OLD_AFTER:
+            raise Blocked(Reason.PRESENTING, "Checking again, now that duplicates are gone.", 0.0)
         memory.failing_since = None
         if warning and not memory.warned:
             memory.warned = True
