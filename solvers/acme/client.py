@@ -90,7 +90,7 @@ class AcmeClient:
                     raise _unavailable("an accept of the same challenge has just failed")
                 reply = await self._post("accept", url, b"{}", before_sending)
                 # Let's Encrypt's answer while it is validating already.
-                if (reply.status, read_problem(reply).kind) != (409, "conflict"):
+                if reply.status != 409 or read_problem(reply).kind != "conflict":
                     self._require_success(reply)
                 self._accepted[url] = None
         if len(self._accepted) > _ACCEPTS_REMEMBERED:

@@ -40,8 +40,8 @@ class Validation:
         self._confirmed = False
         self._since: float | None = None
         self._paused = ""
-        self._disowned_since: float | None = None
-        self._missing_since: float | None = None
+        self._refusal: Authorization | None = None
+        self._refused_since = 0.0
 
     async def follow(self, work: Work, client: AcmeClient) -> None:
         """Read the authorization if that is due. Raises `Concluded` once it is final."""
@@ -114,10 +114,9 @@ class Validation:
                     url = challenge.authorization_url
                     self._last = await client.authorization(url, challenge.url)
             except CaError as error:
-                self._give_up_if_disowned(work, error)
-                self._give_up_if_missing(error)
+                self._give_up_if_it_lasts(work, error)
                 raise
-            self._disowned_since = self._missing_since = None
+            self._refusal = None
         if self._last.outcome:
             raise Concluded(self._last)
         if not self._last.listed:
@@ -129,29 +128,26 @@ class Validation:
         self._read_at = clock.monotonic()
         self._next_read = self._read_at + self._pause_before_next_read(self._last)
 
-    def _give_up_if_disowned(self, work: Work, error: CaError) -> None:
-        """The issuer has moved to another CA or account, so only a new Order can succeed.
-
-        That strands no Order as long as cert-manager, with the very key that we hold, meets the
-        same refusal when our failure makes it look.
-        """
-        now, issuer = self._term.clock.monotonic(), work.issuer.object
-        if not (error.disowned and issuer and issuer.status.acme.last_private_key_hash):
-            self._disowned_since = None
-        elif self._disowned_since is None:
-            self._disowned_since = now
-        elif now - self._disowned_since >= _DISOWNED_FOR_GOOD:
-            raise Concluded(Authorization(Outcome.ERRORED, error.message))
-
-    def _give_up_if_missing(self, error: CaError) -> None:
+    def _give_up_if_it_lasts(self, work: Work, error: CaError) -> None:
         """Ending it while the CA still has the order would leave that Order waiting for good."""
+        issuer = work.issuer.object
+        if error.missing:
+            ending = Authorization(Outcome.EXPIRED, "the authorization no longer exists")
+            patience = _MISSING_FOR_GOOD
+        elif error.disowned and issuer and issuer.status.acme.last_private_key_hash:
+            # The issuer has moved to another CA or account, so only a new Order can succeed. That
+            # strands no Order as long as cert-manager, with the very key that we hold, meets the
+            # same refusal when our failure makes it look.
+            ending = Authorization(Outcome.ERRORED, error.message)
+            patience = _DISOWNED_FOR_GOOD
+        else:
+            self._refusal = None
+            return
         now = self._term.clock.monotonic()
-        if not error.missing:
-            self._missing_since = None
-        elif self._missing_since is None:
-            self._missing_since = now
-        elif now - self._missing_since >= _MISSING_FOR_GOOD:
-            raise Concluded(Authorization(Outcome.EXPIRED, "the authorization no longer exists"))
+        if self._refusal is None or self._refusal.outcome is not ending.outcome:
+            self._refusal, self._refused_since = ending, now
+        elif now - self._refused_since >= patience:
+            raise Concluded(ending)
 
     def _pause_before_next_read(self, last: Authorization) -> float:
         if self._since is None:
