@@ -246,7 +246,8 @@ async def test_an_object_whose_create_reply_was_lost_is_adopted(
     order = await issuer.order()
 
     await eventually(lambda: lost.hits)
-    await running.until(lambda: tenant.list("ingresses"))
+    # The Ingress itself can come and go between two looks.
+    await running.until(lambda: audit.creates("ingresses", tenant.namespace))
     api_proxy.delay_watch(resource, 0)
     await order.issued()
 

@@ -6,6 +6,7 @@ from collections import Counter
 import aiohttp
 import pytest
 
+from tests.integration.http01.tools import mend, stalled
 from tests.integration.pairing.tools import (
     exactly,
     held,
@@ -88,7 +89,8 @@ async def test_it_starts_without_the_gateway_crds_and_uses_them_once_they_arrive
         await eventually(gone)
         running = await embed()
         issuer = await new_issuer(gateway())
-        order = await issuer.order()
+        # Stalled, or its route and pod could come and go between two looks.
+        order = await stalled(issuer)
         assert "Install the Gateway API CRDs" in await order.reason("GatewayApiMissing")
         await running.pass_time(60, step=10)
         assert not [w for w in audit.writes(user=install.user) if w.resource in SOLVER_OBJECTS]
@@ -102,6 +104,7 @@ async def test_it_starts_without_the_gateway_crds_and_uses_them_once_they_arrive
 
     await running.until(lambda: tenant.list("httproutes"))
     await eventually(tenant.ready_pods)
+    await mend(order)
     await running.valid(order)
     await install.assert_nothing_left()
 
