@@ -9,6 +9,7 @@ from tests.integration.http01.tools import (
     load_balancer,
     mend,
     ready_pod,
+    routed,
     stalled,
     through_traefik,
     uid,
@@ -36,7 +37,7 @@ async def test_a_failing_check_never_leads_to_an_accept_and_a_detour_mends_it(
     async with website(only_for_the_ca) as address:
         running = await embed()
         order = await stalled(issuer, address=address)
-        await ready_pod(tenant)
+        await routed(order)
         await running.pass_time(300, step=20)
         assert ca_proxy.seen("accept") == []
 
@@ -53,6 +54,7 @@ async def test_waiting_instead_of_checking_counts_from_presented_at_across_a_res
         running = await embed()
         order = await stalled(issuer, address=address)
         await order.reason("Settling")
+        await routed(order)
         presented = datetime.fromisoformat((await order.status())["presentedAt"]).timestamp()
         await running.pass_time(400, step=50)
         await running.crash()
@@ -157,6 +159,7 @@ async def test_a_route_that_takes_ten_minutes_keeps_its_objects_and_validates(
         start = running.clock.monotonic()
         order = await stalled(issuer, address=address)
         pod = await ready_pod(tenant)
+        await routed(order)
         await running.pass_time(start + 540 - running.clock.monotonic(), step=10)
         assert running.metric("acme_solver_challenges", stage="parked") == 1
         assert uid(await ready_pod(tenant)) == uid(pod)

@@ -11,7 +11,7 @@ from aiohttp import web
 
 from solvers.challenge import challenge_key, object_name
 from solvers.controller.journal import ANNOTATION
-from solvers.http01.objects import SOLVER_LABEL
+from solvers.http01.objects import SOLVER_LABEL, challenge_path
 from tests.lab import pki
 from tests.lab.api import ApiError, b64, owner_reference
 from tests.lab.layout import IMAGE, NODE_IP, next_number, spare_address
@@ -53,6 +53,18 @@ async def ready_pod(tenant, other_than=None):
         return (not other_than or uid(ready[0]) != uid(other_than)) and ready[0]
 
     return await eventually(only_one)
+
+
+async def routed(order):
+    """Waits until Traefik gives the answer. Skipped time does not hurry it, so call this first."""
+    spec = order.challenge["spec"]
+
+    async def answers():
+        url = f"http://{NODE_IP}{challenge_path(spec['token'])}"
+        async with aiohttp.request("GET", url, headers={"Host": spec["dnsName"]}) as reply:
+            return await reply.text() == spec["key"]
+
+    await eventually(answers)
 
 
 async def journal(install):
