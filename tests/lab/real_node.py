@@ -47,6 +47,8 @@ async def start(supervisor, api):
         "authentication": {"anonymous": {"enabled": True}, "webhook": {"enabled": False}},
         "authorization": {"mode": "AlwaysAllow"},
         "cgroupDriver": "cgroupfs",
+        # Without it the kubelet writes four warning Events for each pod, as no real one does.
+        "clusterDNS": [NODE_IP],
         "failSwapOn": False,
         "maxPods": 250,
         "oomScoreAdj": oom_score,
