@@ -18,6 +18,7 @@ import h11
 # Let's Encrypt refuses a body of this size or more.
 BODY_LIMIT = 128
 _HEADER_LIMIT = 64 * 1024
+_FIRST_READ = 2048
 _NO_ROUTE = {errno.ENETUNREACH, errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT}
 # How a cluster with addresses but no way out on IPv6 fails.
 _NO_IPV6_ROUTE = _NO_ROUTE | {errno.EHOSTUNREACH, errno.EACCES, errno.EPERM}
@@ -115,31 +116,54 @@ async def _exchange(
     host: str,
     more_headers: list[tuple[str, str]],
 ) -> Page:
-    http = h11.Connection(h11.CLIENT, max_incomplete_event_size=_HEADER_LIMIT)
-    writer.write(http.send(_request(method, target, host, *more_headers)))
-    body = b""
-    while True:
-        event = http.next_event()
-        if event is h11.NEED_DATA:
-            http.receive_data(await reader.read(_HEADER_LIMIT))
-        elif isinstance(event, h11.Response) and (event.status_code != 200 or method != "GET"):
-            location = dict(event.headers).get(b"location", b"")
-            return Page(event.status_code, location.decode("latin-1"))
-        elif isinstance(event, h11.Data):
-            body += event.data
-        elif isinstance(event, h11.ConnectionClosed):
-            raise FetchFailed(Failure.DROPPED)
-        if isinstance(event, h11.EndOfMessage) or len(body) >= BODY_LIMIT:
-            return Page(200, body=body[:BODY_LIMIT])
+    writer.write(_request(method, target, host, *more_headers))
+    data = await reader.read(_FIRST_READ)
+    if page := _whole_page(method, data):
+        return page
+    parser = _Parser(method)
+    while not (page := parser.feed(data)):
+        data = await reader.read(_HEADER_LIMIT)
+    return page
+
+
+class _Parser:
+    def __init__(self, method: str) -> None:
+        self._http = h11.Connection(h11.CLIENT, max_incomplete_event_size=_HEADER_LIMIT)
+        # The method decides whether a reply has a body.
+        self._http.send(h11.Request(method=method, target="/", headers=[("Host", "any")]))
+        self._wants_body = method == "GET"
+        self._body = b""
+
+    def feed(self, data: bytes) -> Page | None:
+        """None while it needs more. No data means that the server has hung up."""
+        self._http.receive_data(data)
+        while (event := self._http.next_event()) is not h11.NEED_DATA:
+            if isinstance(event, h11.Response):
+                if event.status_code != 200 or not self._wants_body:
+                    location = dict(event.headers).get(b"location", b"")
+                    return Page(event.status_code, location.decode("latin-1"))
+            elif isinstance(event, h11.Data):
+                self._body += event.data
+            elif isinstance(event, h11.ConnectionClosed) or event is h11.PAUSED:
+                raise FetchFailed(Failure.DROPPED)
+            if isinstance(event, h11.EndOfMessage) or len(self._body) >= BODY_LIMIT:
+                return Page(200, body=self._body[:BODY_LIMIT])
+        return None
+
+
+# One check sends the same request many times, and mostly gets the very same bytes back.
+@lru_cache(maxsize=64)
+def _whole_page(method: str, data: bytes) -> Page | None:
+    return _Parser(method).feed(data)
 
 
 @lru_cache(maxsize=128)
-def _request(method: str, target: str, host: str, *more_headers: tuple[str, str]) -> h11.Request:
-    """One check sends the same request many times."""
+def _request(method: str, target: str, host: str, *more_headers: tuple[str, str]) -> bytes:
     headers = [("Host", host), ("User-Agent", "acme-solver self-check"), ("Accept", "*/*")]
     if method == "GET":
         headers.append(("Connection", "close"))
-    return h11.Request(method=method, target=target, headers=[*headers, *more_headers])
+    request = h11.Request(method=method, target=target, headers=[*headers, *more_headers])
+    return h11.Connection(h11.CLIENT).send(request)
 
 
 def _proxy_header(writer: asyncio.StreamWriter) -> bytes:

@@ -59,6 +59,8 @@ PASSES = {
         b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
         b"6\r\ntoken.\r\na\r\nthumbprint\r\n0\r\n\r\n"
     ),
+    "headers longer than one read": lambda _: page(location="/" + "a" * 5000),
+    "early hints": lambda _: b"HTTP/1.1 103 Early Hints\r\n\r\n" + page(),
     "ten redirects": hops(10),
 }
 
@@ -102,6 +104,12 @@ async def test_it_fails_and_quotes_nothing(check, reply, reason):
         await check(reply)
     assert failure.value.reason is reason
     assert "MARKER" not in str(failure.value)
+
+
+async def test_one_wrong_answer_among_many_right_ones_fails(check):
+    replies = [page()] * 15 + [page(KEY.upper())] + [page()] * 15
+    with pytest.raises(CheckFailed, match="other content"):
+        await check(lambda _: replies.pop())
 
 
 async def test_a_link_local_address_is_never_dialled(monkeypatch):
