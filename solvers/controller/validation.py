@@ -15,7 +15,8 @@ from solvers.text import timestamp
 
 _REREAD_WHILE_WAITING = 300.0
 _FRESH_ENOUGH_TO_ACCEPT = 2.0
-_FIRST_POLL = 0.03
+_QUICKEST_POLL = 0.03
+_SLOWEST_FIRST_POLL = 1.0
 # Some CAs say `pending` while they validate. After this long, an accept never arrived.
 _ACCEPT_IN_DOUBT = 30.0
 # A shorter wait is over before a restart could forget it, so it is not worth a write.
@@ -37,6 +38,7 @@ class Validation:
         self._last: Authorization | None = None
         self._read_at = -math.inf
         self._next_read = -math.inf
+        self._first_poll = _QUICKEST_POLL
         self._confirmed = False
         self._since: float | None = None
         self._paused = ""
@@ -84,6 +86,7 @@ class Validation:
             if self._last and self._last.started:
                 await self.wait_if_under_way(work, client)
         await claim.save(phase=Phase.ACCEPTING, accepted_at=clock.now())
+        sent_at = clock.monotonic()
         try:
             async with self._heeding_retry_after(work):
                 await client.accept(work.challenge.url, self._term.require_leadership)
@@ -93,6 +96,9 @@ class Validation:
                 await claim.save(phase=Phase.PRESENTING, accepted_at=None)
             raise
         self._confirmed = True
+        # The CA's own visit takes no less than the accept did, so an earlier poll is wasted.
+        took = clock.monotonic() - sent_at
+        self._first_poll = min(max(took, _QUICKEST_POLL), _SLOWEST_FIRST_POLL)
         await self.wait_if_under_way(work, client)
 
     async def _back_to_presenting(self, work: Work, client: AcmeClient) -> None:
@@ -103,7 +109,7 @@ class Validation:
     def _start_polling(self) -> float:
         if self._since is None:
             self._since = self._term.clock.monotonic()
-            self._next_read = min(self._next_read, self._since + _FIRST_POLL)
+            self._next_read = min(self._next_read, self._since + self._first_poll)
         return self._since
 
     async def _read(self, work: Work, client: AcmeClient) -> None:
@@ -155,7 +161,7 @@ class Validation:
                 _REREAD_WHILE_WAITING, max(backoff.CAP, (last.lifetime_left or math.inf) + 1)
             )
         # On a 200 the header is advice, and some CAs advise a day for a minute's work.
-        own_pace = max(_FIRST_POLL, (self._read_at - self._since) / 2)
+        own_pace = max(self._first_poll, (self._read_at - self._since) / 2)
         return min(backoff.CAP, max(own_pace, last.retry_after or 0.0))
 
     @asynccontextmanager
