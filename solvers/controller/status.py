@@ -108,7 +108,9 @@ class StatusWriter:
                 display.turn_at = self._next_queued_write = earliest + 1 / _QUEUED_WRITES_A_SECOND
             return display.turn_at
         shown, presented = shown_in(challenge, status)
-        as_good = shown and not shown.is_fault and presented == (report.presented_at is not None)
+        # After a burst the route is moments from the verdict, which says more.
+        same_step = presented == (report.presented_at is not None) or shown is Reason.POD_STARTING
+        as_good = shown and not shown.is_fault and same_step
         as_good = as_good and shown not in (Reason.QUEUED, Reason.READY)
         return display.behind_since + (_FURTHER_NEWS_DELAY if as_good else _FIRST_NEWS_DELAY)
 

@@ -1,4 +1,4 @@
-"""What is swapped inside the product for a run: only threads, sockets, entropy, RSA and output."""
+"""What is swapped inside the product for a run: threads, sockets, entropy, RSA, output, a size."""
 
 import random
 import sys
@@ -11,6 +11,7 @@ from prometheus_client import CollectorRegistry
 from providers import registry
 from providers.isolation import Lane
 from solvers.controller import accounts, app
+from solvers.controller.http01 import burst
 from solvers.controller.metrics import Metrics
 from solvers.dns01 import engine
 from tests.simulation.loop import PROCESS
@@ -53,6 +54,8 @@ def stand_ins():
     swaps = [
         patch.object(app, "Metrics", lambda _: metrics),
         patch.object(accounts, "AccountKey", _Key),
+        # A schedule has too few challenges for a real burst.
+        patch.object(burst, "SIZE", 2),
         patch.object(engine, "Transport", Questions),
         patch.object(registry, "find", _find_provider),
         patch.object(Lane, "run", lambda lane, call, blocking: lane._on_loop(call)),

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from solvers.clock import Clock
 from solvers.controller import refusals
 from solvers.controller.http01 import findings, removal
+from solvers.controller.http01.burst import Burst
 from solvers.controller.http01.edit import IngressEditor
 from solvers.controller.http01.keeper import Keeper, keeps_losing
 from solvers.controller.http01.openshift import OpenShiftRouter
@@ -14,7 +15,7 @@ from solvers.controller.leases import Claim
 from solvers.controller.solver import Term, Work
 from solvers.http01 import pods, routes
 from solvers.http01.addresses import Resolver
-from solvers.http01.entry import Http01Entry, IngressEdit
+from solvers.http01.entry import Http01Entry, IngressEdit, Slot
 from solvers.http01.objects import Blueprint, challenge_path, identity_labels, route_host
 from solvers.http01.probe import CheckFailed, SelfCheck
 from solvers.http01.settings import GatewayRouting, IngressRouting, read_settings
@@ -55,6 +56,7 @@ class Http01Solver:
         self._resolver = Resolver(term.settings.http01_nameservers)
         self._openshift = OpenShiftRouter(term)
         self._editor = IngressEditor(term)
+        self._burst = Burst(term.clock, term.wake)
         self._memory: dict[str, _Memory] = {}
 
     def vet(self, work: Work) -> None:
@@ -78,10 +80,9 @@ class Http01Solver:
         blueprint = Blueprint(challenge, settings, term.settings.pods, term.settings.install_id)
         keeper = Keeper(term, work.claim, blueprint)
         try:
-            pod = await keeper.keep_one(
-                term.cluster.pods, "pod", blueprint.pod(routing), pods.cause_of_death
-            )
+            pod = await self._keep_pod(keeper, blueprint, routing)
             service = await self._keep_service(keeper, blueprint, routing)
+            self._wait_for_burst(challenge.key, pod, keeper.entry)
             memory.route = await self._keep_route(keeper, blueprint, routing, service.metadata.name)
         except (Blocked, ApiError):
             await keeper.flush()
@@ -152,6 +153,7 @@ class Http01Solver:
 
     def forget(self, key: str) -> None:
         self._memory.pop(key, None)
+        self._burst.forget(key)
 
     async def close(self) -> bool:
         return False
@@ -169,6 +171,28 @@ class Http01Solver:
                 f"{edit.path} is the only path of Ingress {claim.journal.namespace}/{edit.name}, "
                 "so it cannot be removed. Delete that Ingress, or give it a rule of its own.",
             )
+
+    async def _keep_pod(
+        self, keeper: Keeper, blueprint: Blueprint, routing: IngressRouting | GatewayRouting
+    ) -> Pod:
+        cache, challenge = self._term.cluster.pods, blueprint.challenge
+        if not keeper.entry.pod.uid and not cache.find(challenge.uid):
+            self._burst.join(challenge.key)
+        try:
+            pod = await keeper.keep_one(cache, "pod", blueprint.pod(routing), pods.cause_of_death)
+        except (Blocked, ApiError):
+            self._burst.pod_settled(challenge.key)
+            raise
+        if pods.is_ready(pod) or pods.trouble(pod, self._term.clock.now()):
+            self._burst.pod_settled(challenge.key)
+        return pod
+
+    def _wait_for_burst(self, key: str, pod: Pod, entry: Http01Entry) -> None:
+        if entry.route != Slot() or entry.edit or pods.trouble(pod, self._term.clock.now()):
+            return
+        if left := self._burst.hold(key):
+            message = "Many solver pods are starting. The route is made when most of them are up."
+            raise Blocked(Reason.POD_STARTING, message, left)
 
     async def _keep_service(
         self, keeper: Keeper, blueprint: Blueprint, routing: IngressRouting | GatewayRouting

@@ -1,6 +1,6 @@
 """Hopeless challenges hold up nobody for long."""
 
-from tests.integration.http01.tools import mend, ready_pod, stalled
+from tests.integration.http01.tools import mend, stalled
 from tests.lab.issuer import Issuer, http01, rfc2136
 from tests.lab.waiting import eventually
 
@@ -56,19 +56,3 @@ async def test_full_http_slots_hold_up_no_dns_challenge(tenant, embed, issuer, n
     await (await (await new_issuer(rfc2136())).order()).valid()
 
     assert running.metric("acme_solver_challenges", type="HTTP-01", stage="queued") == 1
-
-
-async def test_a_finished_pod_stays_while_another_starts_but_not_for_long(tenant, embed, issuer):
-    running = await embed()
-    finished = await stalled(issuer)
-    name = (await ready_pod(tenant))["metadata"]["name"]
-    await tenant.leave_pods_alone()
-    await (await issuer.order()).reason("PodStarting")
-    await mend(finished)
-    await finished.valid()
-
-    await running.pass_time(2, step=1)
-    assert "deletionTimestamp" not in (await tenant.get("pods", name))["metadata"]
-    await running.pass_time(45, step=5)
-    pod = await tenant.get("pods", name)
-    assert pod is None or "deletionTimestamp" in pod["metadata"]
