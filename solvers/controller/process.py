@@ -4,15 +4,20 @@ import asyncio
 import gc
 import signal
 from contextlib import AsyncExitStack
+from functools import partial
 
-from aiohttp import web
+from aiohttp.web_request import BaseRequest
+from aiohttp.web_response import Response
 from prometheus_client import CONTENT_TYPE_LATEST, ProcessCollector, generate_latest
 
 from solvers.clock import Clock
 from solvers.controller.app import Controller
 from solvers.controller.settings import Settings
+from solvers.http01.listener import Listener
 from solvers.http01.sockets import listen
 from solvers.kube.connection import Credentials, connect
+
+_MAX_CONNECTIONS = 128
 
 
 async def run(settings: Settings, credentials: Credentials, host: str, port: int) -> None:
@@ -22,11 +27,9 @@ async def run(settings: Settings, credentials: Credentials, host: str, port: int
         controller = Controller(settings, transport, election_transport, Clock())
         ProcessCollector(registry=controller.metrics.registry)
         if port:
-            runner = web.AppRunner(endpoints(controller), access_log=None, shutdown_timeout=0.1)
-            await runner.setup()
-            stack.push_async_callback(runner.cleanup)
-            for socket in listen(host, port):
-                await web.SockSite(runner, socket).start()
+            listener = Listener(partial(_answer, controller), _MAX_CONNECTIONS)
+            stack.push_async_callback(listener.stop, 0.1)
+            await listener.start(listen(host, port))
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, controller.stop)
         # A Deployment would only restart it, so in a pod it stays, idle.
@@ -40,21 +43,14 @@ async def run(settings: Settings, credentials: Credentials, host: str, port: int
         await controller.run()
 
 
-def endpoints(controller: Controller) -> web.Application:
-    async def healthy(_: web.Request) -> web.Response:
-        return web.Response(text="ok\n")
-
-    async def ready(_: web.Request) -> web.Response:
-        if controller.ready:
-            return web.Response(text="ok\n")
-        return web.Response(status=503, text="the caches are not filled yet\n")
-
-    async def metrics(_: web.Request) -> web.Response:
+async def _answer(controller: Controller, request: BaseRequest) -> Response:
+    if request.path not in ("/healthz", "/readyz", "/metrics"):
+        return Response(status=404, text="there is only /healthz, /readyz and /metrics\n")
+    if request.method not in ("GET", "HEAD"):
+        return Response(status=405, text="use GET\n", headers={"Allow": "GET, HEAD"})
+    if request.path == "/metrics":
         body = generate_latest(controller.metrics.registry)
-        return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
-
-    app = web.Application()
-    app.add_routes(
-        [web.get("/healthz", healthy), web.get("/readyz", ready), web.get("/metrics", metrics)]
-    )
-    return app
+        return Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
+    if request.path == "/readyz" and not controller.ready:
+        return Response(status=503, text="the caches are not filled yet\n")
+    return Response(text="ok\n")

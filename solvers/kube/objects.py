@@ -1,9 +1,12 @@
 """Slim forms of Kubernetes objects: only the fields that we read, so caches stay small."""
 
 from datetime import datetime
+from functools import lru_cache
 from typing import Any
 
-from msgspec import Struct, field
+from msgspec import Struct, field, json
+
+_LARGEST_SHARED = 4096
 
 
 class Slim(Struct, rename="camel", gc=False):
@@ -132,6 +135,17 @@ class ChallengeObject(Object):
 
     spec: dict[str, Any] = {}
     status: ChallengeStatus = field(default_factory=ChallengeStatus)
+
+    def __post_init__(self) -> None:
+        # An issuer's challenges all carry the same blocks, which nothing changes in place.
+        for name in self.spec.keys() & {"solver", "issuerRef"}:
+            if len(text := json.encode(self.spec[name])) <= _LARGEST_SHARED:
+                self.spec[name] = _one_copy_of(text)
+
+
+@lru_cache(maxsize=64)
+def _one_copy_of(text: bytes) -> object:
+    return json.decode(text)
 
 
 class SecretKeyRef(Slim):

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from importlib.util import find_spec, module_from_spec
+from types import ModuleType
 
 _LIBRARY = "kubernetes_asyncio"
 
@@ -18,17 +19,22 @@ def without_generated_classes() -> Iterator[None]:
     if _LIBRARY in sys.modules:
         yield
         return
+    # The library wants it only for a helper that nothing calls.
+    urllib3 = ModuleType("urllib3")
+    sys.modules.setdefault("urllib3", urllib3)
     try:
         for name in (_LIBRARY, f"{_LIBRARY}.client", f"{_LIBRARY}.client.models"):
             if (spec := find_spec(name)) is None:
                 raise ModuleNotFoundError(f"No module named {name!r}", name=name)
             sys.modules[name] = module_from_spec(spec)
-        # All that the library's own config package takes from its client package.
+        # All that the library's config package takes from its client package. We make no client.
         vars(sys.modules[f"{_LIBRARY}.client"]).update(
             Configuration=import_module(f"{_LIBRARY}.client.configuration").Configuration,
-            ApiClient=import_module(f"{_LIBRARY}.client.api_client").ApiClient,
+            ApiClient=NotImplemented,
         )
         yield
     finally:
+        if sys.modules["urllib3"] is urllib3:
+            del sys.modules["urllib3"]
         for name in [name for name in sys.modules if name.partition(".")[0] == _LIBRARY]:
             del sys.modules[name]

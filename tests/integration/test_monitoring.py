@@ -129,3 +129,9 @@ async def test_every_dashboard_query_and_alert_finds_its_series(
         r"^\| `(acme_solver_\w+)`", (ROOT / "docs/monitoring.md").read_text(), re.M
     )
     assert {name for name in exposed if not name.endswith("_created")} == set(documented)
+
+
+async def test_the_metrics_port_refuses_what_it_does_not_serve(controller):
+    assert await controller.get("/healthz") == (200, "ok\n")
+    assert (await controller.get("/debug"))[0] == 404
+    assert (await controller.get("/metrics?" + "a" * 9000))[0] == 400

@@ -20,9 +20,10 @@ import solvers.kube.connection
 def pod_classes():
     return sum(isinstance(each, type) and each.__name__ == "V1Pod" for each in gc.get_objects())
 
-print(pod_classes())
+print(pod_classes(), "urllib3" in sys.modules)
 from kubernetes_asyncio import client
 print(pod_classes(), client.V1Pod(kind="Pod").kind)
+print(client.ApiClient.__name__, client.Configuration(username="a").get_basic_auth_token())
 """
 
 
@@ -31,7 +32,7 @@ def words_printed_by(program):
 
 
 def test_the_controller_loads_no_generated_class_yet_a_plugin_can():
-    assert words_printed_by(CONTROLLER) == ["0", "1", "Pod"]
+    assert words_printed_by(CONTROLLER) == ["0", "False", "1", "Pod", "ApiClient", "Basic", "YTo="]
 
 
 def test_postponed_modules_load_on_first_use():
