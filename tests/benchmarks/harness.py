@@ -25,7 +25,7 @@ from contextlib import aclosing, asynccontextmanager, closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.lab import cert_manager, sandbox
+from tests.lab import cert_manager, images, sandbox
 from tests.lab.api import Api
 from tests.lab.audit import Audit
 from tests.lab.install import LEADER_LEASE, Install, assert_nothing_left
@@ -44,7 +44,7 @@ class Result:
     label: str
     times: list[float]
     writes: float  # for each challenge
-    pods: int  # in the last run
+    pods: int  # in one run
     mib: float
     cpu: float  # the controller's seconds for each challenge
 
@@ -64,8 +64,28 @@ class Result:
 def compare(ours, theirs):
     if ours and theirs:
         print(
-            f"  {ours.label} is {theirs.seconds / ours.seconds:.1f} times as fast as {theirs.label}"
+            f"  {ours.label} is {theirs.seconds / ours.seconds:.2f} times as fast as {theirs.label}"
         )
+
+
+async def in_turns(rounds, *contenders):
+    """One Result for each. They take turns, since a shared machine's speed drifts."""
+    by_round = [[await run() for run in contenders] for _ in range(rounds)]
+    print(f"  Over {rounds} rounds:")
+    return [_merged(results) for results in zip(*by_round, strict=True)]
+
+
+def _merged(results):
+    merged = Result(
+        results[0].label,
+        [seconds for result in results for seconds in result.times],
+        statistics.mean(result.writes for result in results),
+        max(result.pods for result in results),
+        max(result.mib for result in results),
+        statistics.mean(result.cpu for result in results),
+    )
+    print(merged)
+    return merged
 
 
 class Bench:
@@ -173,6 +193,9 @@ async def _until_quiet(audit, user):
 
 async def until_machine_is_idle(at_most=60):
     """A node goes on tearing pods down after their objects are gone, which slows the next run."""
+    if lab_file("node").read_text() == "real":
+        # The kubelet collects the remains of pods once a minute.
+        await eventually(lambda: not images.containers(), 180, longest_pause=2)
 
     def idle_seconds():
         return float(Path("/proc/uptime").read_text().split()[1]) / os.cpu_count()

@@ -8,13 +8,15 @@ from pathlib import Path
 import aiohttp
 
 from tests.benchmarks.floor import floor
-from tests.benchmarks.harness import TUNED, compare, main
+from tests.benchmarks.harness import TUNED, compare, in_turns, main
 from tests.lab import cert_manager
 from tests.lab.issuer import Issuer, http01
 from tests.lab.layout import CERT_MANAGER_IMAGE, IMAGE, spare_address
 from tests.lab.processes import memory
 from tests.lab.waiting import eventually
 from tests.lab.zones import Zones
+
+_ROUNDS = 5
 
 
 async def one(bench):
@@ -25,15 +27,19 @@ async def one(bench):
 
 async def burst(bench):
     """50 challenges at once."""
-    ours = [await bench.ours(http01(), 50, runs=3)]
-    if cert_manager.programs():
-        cert_manager.load_solver_image()
-        flag = f"--acme-http01-solver-image={CERT_MANAGER_IMAGE}"
-        ours.append(
-            await bench.ours(http01(), 50, flag, runs=3, label="acme-solver with their image")
-        )
+    with_our_image = partial(bench.ours, http01(), 50)
+    if not cert_manager.programs():
+        await in_turns(_ROUNDS, with_our_image)
+        return
+    cert_manager.load_solver_image()
+    flag = f"--acme-http01-solver-image={CERT_MANAGER_IMAGE}"
     default = await bench.theirs(http01(), 50)
-    tuned = await bench.theirs(http01(), 50, *TUNED, runs=3, label="cert-manager with 300 workers")
+    *ours, tuned = await in_turns(
+        _ROUNDS,
+        with_our_image,
+        partial(with_our_image, flag, label="acme-solver with their image"),
+        partial(bench.theirs, http01(), 50, *TUNED, label="cert-manager with 300 workers"),
+    )
     for result in ours:
         compare(result, default)
         compare(result, tuned)

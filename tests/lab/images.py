@@ -101,6 +101,11 @@ def load(archive):
     _run("ctr", "--namespace=k8s.io", "images", "import", archive)
 
 
+def containers():
+    """Those on the real node, stopped ones included."""
+    return _run("ctr", "--namespace=k8s.io", "containers", "list", "--quiet").split()
+
+
 def load_program(tag, program, *arguments):
     """Put an image on the real node that holds one statically linked program."""
     layer = _tar({program.name: program.read_bytes()})
