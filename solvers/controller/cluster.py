@@ -1,14 +1,14 @@
 """The controller's view of the cluster: its caches, kept warm on leader and standby alike."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from solvers.challenge import KEY_LABEL, Challenge, Source
 from solvers.clock import Clock
 from solvers.controller import sources
 from solvers.controller.settings import Settings
-from solvers.http01.objects import SOLVER_LABEL
+from solvers.http01.objects import DOMAIN_LABEL, SOLVER_LABEL, TOKEN_LABEL
 from solvers.kube import kinds
 from solvers.kube.api import Api
 from solvers.kube.cache import Cache
@@ -18,6 +18,11 @@ from solvers.kube.watch import Watch
 
 def issuer_term(kind: str, namespace: str, name: str) -> str:
     return f"{kind}/{namespace if kind == 'Issuer' else ''}/{name}"
+
+
+def selection_term(namespace: str, labels: Mapping[str, str]) -> str:
+    """Finds the pods that one solver Service selects."""
+    return f"{namespace}/{labels.get(DOMAIN_LABEL)}/{labels.get(TOKEN_LABEL)}"
 
 
 def _challenge_terms(obj: ChallengeObject) -> Iterator[str]:
@@ -35,6 +40,11 @@ def _owner_terms(obj: Object) -> Iterator[str]:
         yield owner.uid
 
 
+def _pod_terms(pod: Object) -> Iterator[str]:
+    yield from _owner_terms(pod)
+    yield selection_term(pod.metadata.namespace, pod.metadata.labels)
+
+
 class Cluster:
     def __init__(self, api: Api, settings: Settings, clock: Clock) -> None:
         scopes = settings.namespaces
@@ -46,7 +56,7 @@ class Cluster:
         self.issuers = Cache(kinds.ISSUER, scopes)
         self.cluster_issuers = Cache(kinds.CLUSTER_ISSUER)
         self.leases = Cache(kinds.LEASE, [settings.lease_namespace], {KEY_LABEL: None})
-        self.pods = Cache(kinds.POD, scopes, solver, _owner_terms)
+        self.pods = Cache(kinds.POD, scopes, solver, _pod_terms)
         self.services = Cache(kinds.SERVICE, scopes, solver, _owner_terms)
         self.ingresses = Cache(kinds.INGRESS, scopes, solver, _owner_terms)
         self.http_routes = Cache(kinds.HTTP_ROUTE, scopes, solver, _owner_terms)

@@ -27,6 +27,8 @@ from solvers.reasons import Blocked, Reason
 
 # cert-manager's labels and port, which NetworkPolicies rely on.
 SOLVER_LABEL = "acme.cert-manager.io/http01-solver"
+DOMAIN_LABEL = "acme.cert-manager.io/http-domain"
+TOKEN_LABEL = "acme.cert-manager.io/http-token"
 PORT = 8089
 SETTINGS_ANNOTATION = "acme-solver.io/settings"
 
@@ -44,8 +46,8 @@ def challenge_url(name: str, token: str) -> str:
 
 def identity_labels(challenge: Challenge) -> dict[str, str]:
     return {
-        "acme.cert-manager.io/http-domain": str(zlib.adler32(challenge.dns_name.encode())),
-        "acme.cert-manager.io/http-token": str(zlib.adler32(challenge.token.encode())),
+        DOMAIN_LABEL: str(zlib.adler32(challenge.dns_name.encode())),
+        TOKEN_LABEL: str(zlib.adler32(challenge.token.encode())),
         SOLVER_LABEL: "true",
     }
 

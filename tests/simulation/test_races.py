@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from tests.simulation import meddling
-from tests.simulation.cluster import PATH, paths
+from tests.simulation.cluster import PATH, is_leaving, is_serving, paths
 from tests.simulation.issuers import HTTP_SOLVERS, Request, dns_solver
 from tests.simulation.obstacles import wrong_zone
 from tests.simulation.stand_ins import stand_ins
@@ -309,3 +309,55 @@ async def test_a_check_is_made_again_after_a_long_clearing_of_duplicates(world):
     while len(world.api.all("ingresses")) < 100:
         meddling.duplicate(world)
     await asyncio.sleep(120)
+
+
+async def _during_the_check(world):
+    """Returns the authorization, and a function that makes a stranger's copy of its pod."""
+    authorization = order(world, "ingress").authorization
+    (replica,) = world.alive()
+    while not replica.passed_checks:
+        await asyncio.sleep(0.001)
+    (pod,) = world.api.all("pods")
+
+    def add_stranger():
+        metadata = {name: pod["metadata"][name] for name in ("namespace", "labels")}
+        name = f"stranger{world.api.version}"
+        return world.add_foreign("pods", pod | {"metadata": metadata | {"name": name}})
+
+    return authorization, add_stranger
+
+
+async def _seconds_until_accepted(world, authorization):
+    start = world.loop.now
+    async with asyncio.timeout(120):
+        await until(lambda: authorization.started)
+    return world.loop.now - start
+
+
+@race
+async def test_the_ingress_gets_time_to_drop_a_deleted_duplicate(world):
+    authorization, _ = await _during_the_check(world)
+    while len(world.api.all("pods")) < 2:
+        meddling.duplicate(world)
+    await until(lambda: sum(not is_leaving(pod) for pod in world.api.all("pods")) == 1)
+    assert 2.9 < await _seconds_until_accepted(world, authorization) < 10
+
+
+@race
+async def test_the_ingress_gets_time_to_take_up_a_strangers_pod_with_our_labels(world):
+    authorization, add_stranger = await _during_the_check(world)
+    stranger = add_stranger()
+    await until(lambda: is_serving(world.api.current("pods", stranger)))
+    assert 2.9 < await _seconds_until_accepted(world, authorization) < 10
+    world.api.delete("pods", stranger, 0)
+
+
+@race
+async def test_strangers_that_never_stop_coming_hold_the_accept_for_half_a_minute(world):
+    authorization, add_stranger = await _during_the_check(world)
+    start = world.loop.now
+    while not authorization.started and world.loop.now < start + 60:
+        stranger = add_stranger()
+        await asyncio.sleep(1)
+        world.api.delete("pods", stranger, 0)
+    assert 29 < world.loop.now - start < 35

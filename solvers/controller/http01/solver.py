@@ -6,11 +6,13 @@ from dataclasses import dataclass, field, replace
 
 from solvers.clock import Clock
 from solvers.controller import refusals
+from solvers.controller.cluster import selection_term
 from solvers.controller.http01 import findings, removal
 from solvers.controller.http01.burst import Burst
 from solvers.controller.http01.edit import IngressEditor
 from solvers.controller.http01.keeper import Keeper, keeps_losing
 from solvers.controller.http01.openshift import OpenShiftRouter
+from solvers.controller.http01.probation import Probation
 from solvers.controller.leases import Claim
 from solvers.controller.solver import Term, Work
 from solvers.http01 import pods, routes
@@ -27,7 +29,6 @@ from solvers.text import timestamp
 # Before this, a failing check is the route being set up, and not worth looking into.
 _DIAGNOSE_AFTER = 10.0
 _PACE_AFTER = 3
-_PROBATION = 3.0
 _CHECK_IS_OLD_AFTER = 2.0
 
 
@@ -39,8 +40,7 @@ class _Memory:
     settling: str = ""
     warned: bool = False
     failures_after_a_pass: int = 0
-    repairs: int = 0
-    probation_ends: float = 0.0
+    probation: Probation = field(default_factory=Probation)
     tidied_at: float = -math.inf
     kinds_gone: set[str] = field(default_factory=set)
 
@@ -88,10 +88,14 @@ class Http01Solver:
             await keeper.flush()
             raise
         await keeper.flush()
-        if keeper.has_deleted:
-            memory.tidied_at = term.clock.monotonic()
         work.presented = True
-        self._hold_back_repairs(memory, keeper.entry)
+        now = term.clock.monotonic()
+        if keeper.has_deleted:
+            memory.tidied_at = now
+        selected = term.cluster.pods.find(selection_term(challenge.namespace, blueprint.labels))
+        others = (other for other in selected if other.metadata.uid != pod.metadata.uid)
+        memory.probation.note_duplicates(now, others, deleted=keeper.has_deleted)
+        memory.probation.require_over(now, keeper.entry)
         if not pods.is_ready(pod):
             memory.failing_since = None
             raise self._why_not_ready(pod, keeper.entry)
@@ -243,19 +247,6 @@ class Http01Solver:
                 if chosen or not refusals.refuses_exact_path(error):
                     raise
                 await keeper.save(exact_path_refused=True)
-
-    def _hold_back_repairs(self, memory: _Memory, entry: Http01Entry) -> None:
-        """An ingress controller may have yet to act on the loss, and would pass a check first."""
-        now = self._term.clock.monotonic()
-        if (repairs := entry.service.losses + entry.route.losses) > memory.repairs:
-            memory.repairs, memory.probation_ends = repairs, now + _PROBATION
-        if (left := memory.probation_ends - now) <= 0:
-            return
-        route = f"path in Ingress {entry.edit.name}" if entry.edit else "route"
-        for what, slot in ((route, entry.route), ("Service", entry.service)):
-            if slot.losses > 1:
-                raise keeps_losing(what, slot, left)
-        raise Blocked(Reason.PRESENTING, "The Service or route was put back.", left)
 
     def _why_not_ready(self, pod: Pod, entry: Http01Entry) -> Blocked:
         if trouble := pods.trouble(pod, self._term.clock.now()):
