@@ -257,7 +257,7 @@ async def test_an_object_whose_create_reply_was_lost_is_adopted(
 
 @pytest.mark.parametrize("resource", ["services", "ingresses"])
 async def test_a_deleted_service_or_route_is_put_back(tenant, embed, issuer, resource):
-    running = await embed()
+    await embed()
     order = await stalled(issuer)
     await ready_pod(tenant)
     (first,) = await eventually(lambda: tenant.list(resource))
@@ -267,7 +267,8 @@ async def test_a_deleted_service_or_route_is_put_back(tenant, embed, issuer, res
     (second,) = await eventually(lambda: tenant.list(resource))
     assert uid(second) != uid(first)
     await mend(order)
-    await running.valid(order)
+    # In real time: Traefik needs the pause that follows a repair.
+    await order.valid()
 
 
 async def test_two_challenges_for_one_token_take_turns(tenant, install, embed, issuer, audit):

@@ -142,7 +142,8 @@ async def test_constant_reverts_meet_a_back_off_that_names_the_manager_and_no_ac
 
     await running.until(path_is_back)
     if not wait:
-        await running.valid(order)
+        # In real time: Traefik needs the pause that follows a repair.
+        await order.valid()
     await order.delete_challenges()
     await install.assert_nothing_left(keep=["site"])
     assert await spec_of_site(tenant) == original["spec"]
