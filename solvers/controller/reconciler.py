@@ -24,6 +24,7 @@ from solvers.controller.solving import Solving
 from solvers.controller.status import Report, StatusWriter
 from solvers.controller.validation import Concluded
 from solvers.kube.errors import ApiError, Conflict
+from solvers.kube.objects import condition
 from solvers.reasons import Blocked, Reason
 
 log = structlog.get_logger()
@@ -104,7 +105,7 @@ class Reconciler:
             progress.situation, progress.failures = situation, 0
             progress.wake(clock.monotonic())
 
-        if not progress.is_held(clock.monotonic()):
+        if not progress.is_held(clock.monotonic()) or self._lost_ready(challenges, progress):
             progress.hold_until = None
             blocked = await self._attempt(key, challenges, progress)
             if blocked is None:
@@ -126,6 +127,13 @@ class Reconciler:
         if not await self._tidy([c for c in challenges if c.uid != progress.subject]):
             delays.append(_RECHECK_STRAYS)
         return max(0.0, min([hold_until - clock.monotonic(), *delays]))
+
+    def _lost_ready(self, challenges: Sequence[Challenge], progress: Progress) -> bool:
+        """Another's write took Ready away, and to say it again needs a new check."""
+        objects = (self._term.cluster.object_of(c) for c in challenges if c.uid == progress.subject)
+        return progress.reason is Reason.READY and any(
+            condition(obj.status.conditions, "Ready").status != "True" for obj in objects if obj
+        )
 
     async def _attempt(
         self, key: str, challenges: Sequence[Challenge], progress: Progress

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from tests.simulation import meddling
-from tests.simulation.cluster import PATH, is_leaving, is_serving, paths
+from tests.simulation.cluster import PATH, condition, is_leaving, is_serving, paths
 from tests.simulation.issuers import HTTP_SOLVERS, Request, dns_solver
 from tests.simulation.obstacles import wrong_zone
 from tests.simulation.stand_ins import stand_ins
@@ -361,3 +361,18 @@ async def test_strangers_that_never_stop_coming_hold_the_accept_for_half_a_minut
         await asyncio.sleep(1)
         world.api.delete("pods", stranger, 0)
     assert 29 < world.loop.now - start < 35
+
+
+@race
+async def test_ready_that_another_write_took_away_comes_back_only_after_a_new_check(world):
+    request = order(world, "ingress", native=True, kept=True)
+    await asyncio.sleep(20)
+    obj = world.issuers.object_of(request)
+    taken_at = world.loop.now
+    conditions = [each | {"status": "False"} for each in obj["status"]["conditions"]]
+    world.api.change("solverchallenges", obj, {"status": {"conditions": conditions}})
+    await asyncio.sleep(0.5)
+    assert world.alive()[0].passed_checks[request.authorization.token] >= taken_at
+    await asyncio.sleep(20)
+    assert condition(world.issuers.object_of(request), "Ready")["status"] == "True"
+    world.issuers.delete(request)
