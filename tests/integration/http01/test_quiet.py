@@ -51,7 +51,7 @@ async def test_another_writer_ten_times_a_second_causes_no_failure_and_no_compla
         for meddler in meddlers:
             meddler.cancel()
 
-    assert len(audit.writes("challenges", tenant.namespace, verb="patch")) > 9
+    assert len(audit.writes("challenges", tenant.namespace, verb="patch")) > 30
     assert {json.loads(line)["level"] for line in controller.log.splitlines()} == {"info"}
     assert "has been modified" not in controller.log
 
