@@ -10,11 +10,12 @@ from weakref import WeakValueDictionary
 import msgspec
 
 from solvers.acme.jws import AccountKey
-from solvers.acme.replies import Authorization, read_authorization, read_problem, read_retry_after
+from solvers.acme.replies import read_authorization, read_problem, read_retry_after
 from solvers.acme.wire import NoReply, Reply, Wire
 from solvers.clock import Clock
-from solvers.reasons import Blocked, Reason
-from solvers.text import timestamp
+from solvers.model.authorization import Authorization, CaError
+from solvers.model.reasons import Reason
+from solvers.model.text import timestamp
 
 # Let's Encrypt allows a burst of ten requests for a nonce.
 _CALLS_AT_ONCE = 8
@@ -22,17 +23,6 @@ _NONCE_ATTEMPTS = 8
 _DIRECTORY_REDIRECTS = 3
 _UNTIMED_RATE_LIMIT = 60.0
 _ACCEPTS_REMEMBERED = 4096
-
-
-class CaError(Blocked):
-    """Never final: only the authorization's own status ends a challenge."""
-
-    may_have_landed = False
-    """For an accept: the CA may be validating all the same."""
-    disowned = False
-    """The CA itself says that this account may not do this."""
-    missing = False
-    """The CA does not find the authorization. Let's Encrypt says so of a new one at times."""
 
 
 class _Directory(msgspec.Struct, rename="camel"):

@@ -8,17 +8,18 @@ from typing import Any
 import msgspec
 
 from solvers.acme.wire import Reply
-from solvers.challenge import Outcome
-from solvers.text import printable
+from solvers.model.authorization import Authorization
+from solvers.model.challenge import Verdict
+from solvers.model.text import printable
 
 _ERROR_PREFIX = "urn:ietf:params:acme:error:"
 _LONGEST_RETRY_AFTER = 8 * 86400
 _OUTCOMES = {
-    "valid": Outcome.VALID,
-    "invalid": Outcome.INVALID,
-    "expired": Outcome.EXPIRED,
-    "deactivated": Outcome.EXPIRED,
-    "revoked": Outcome.EXPIRED,
+    "valid": Verdict.VALID,
+    "invalid": Verdict.INVALID,
+    "expired": Verdict.EXPIRED,
+    "deactivated": Verdict.EXPIRED,
+    "revoked": Verdict.EXPIRED,
 }
 
 
@@ -30,26 +31,6 @@ class Problem:
 
     def __str__(self) -> str:
         return f"{self.kind}: {self.detail}" if self.detail else self.kind
-
-
-@dataclass(frozen=True, slots=True)
-class Authorization:
-    """An authorization, as it concerns one of its challenges."""
-
-    outcome: Outcome | None
-    words: str = ""
-    """The CA's reason for an outcome other than valid."""
-    listed: bool = True
-    started: bool = False
-    """Whether the CA says that it is validating. Not every CA does."""
-    miss: str = ""
-    """What went wrong in a try that did not end the authorization."""
-    awaits_retry: bool = False
-    """Whether the CA will try again only when asked (RFC 8555, section 8.2)."""
-    given_up: bool = False
-    """Whether our challenge is invalid. step-ca leaves the authorization pending even so."""
-    lifetime_left: float | None = None
-    retry_after: float | None = None
 
 
 class _Entry(msgspec.Struct):
@@ -79,7 +60,7 @@ def read_authorization(reply: Reply, challenge_url: str, now: float) -> Authoriz
     # Expiry goes by the CA's own clock: a wrong one of ours must not end a good challenge.
     ca_now, expires = _http_date(reply.headers.get("Date")), _rfc3339(parsed.expires)
     if outcome is None and ca_now and expires and ca_now > expires:
-        outcome, words = Outcome.EXPIRED, "the authorization is past its expiry time"
+        outcome, words = Verdict.EXPIRED, "the authorization is past its expiry time"
     miss = str(_problem(ours.error)) if ours else ""
     return Authorization(
         outcome,

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from solvers.cli.options import F, option
-from solvers.text import parse_duration
+from solvers.model.text import parse_duration
 
 if TYPE_CHECKING:
-    from solvers.controller.settings import Settings
-    from solvers.http01.settings import PodDefaults
+    from solvers.model.http01_options import PodDefaults
+    from solvers.model.settings import Settings
 
 _DNS_LABEL = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 _QUANTITY = re.compile(r"[0-9]+(\.[0-9]+)?([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]+)?")
@@ -120,10 +120,10 @@ def controller_options(command: F) -> F:
 
 def build_settings(flags: dict[str, Any], own_namespace: str) -> "Settings":
     """From the values of `controller_options`. Raises `click.UsageError`."""
-    from solvers.challenge import Source
-    from solvers.controller.settings import Settings
-    from solvers.dns01 import Settings as DnsSettings
+    from solvers.dns01 import Dns01Settings
     from solvers.http01.addresses import Resolver
+    from solvers.model.challenge import Source
+    from solvers.model.settings import Settings
 
     duration, deadline, period = (
         flags[f"leader_election_{name}"]
@@ -136,7 +136,7 @@ def build_settings(flags: dict[str, Any], own_namespace: str) -> "Settings":
         )
     validators: dict[str, Callable[[Any], object]] = {
         f"{_SOLVER}-nameservers": Resolver,
-        "--dns01-recursive-nameservers": lambda servers: DnsSettings(nameservers=servers),
+        "--dns01-recursive-nameservers": lambda servers: Dns01Settings(nameservers=servers),
     }
     for flag, validate in validators.items():
         try:
@@ -174,7 +174,7 @@ def build_settings(flags: dict[str, Any], own_namespace: str) -> "Settings":
 def _pod_defaults(flags: dict[str, Any]) -> "PodDefaults":
     import msgspec
 
-    from solvers.http01.settings import PodDefaults, PodTemplate
+    from solvers.model.http01_options import PodDefaults, PodTemplate
 
     def solver(name: str) -> Any:
         return flags[f"acme_http01_solver_{name}"]

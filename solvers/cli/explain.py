@@ -63,10 +63,10 @@ def command(
     from solvers.diagnosis.explain import explain
     from solvers.diagnosis.scene import Options
     from solvers.diagnosis.subjects import NotFound
-    from solvers.dns01 import Settings
+    from solvers.dns01 import Dns01Settings
 
     try:
-        resolvers = Settings(tuple(nameservers.replace(",", " ").split())).nameservers
+        resolvers = Dns01Settings(tuple(nameservers.replace(",", " ").split())).nameservers
     except ValueError as error:
         raise click.BadParameter(str(error), param_hint="--dns01-recursive-nameservers") from None
 

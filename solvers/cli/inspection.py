@@ -57,7 +57,7 @@ def inspect(
     from solvers.diagnosis.reader import Reader, token_subject
     from solvers.kube.connection import ConfigUnusable, connect, load_credentials
     from solvers.kube.errors import ApiError
-    from solvers.text import printable
+    from solvers.model.text import printable
 
     async def run() -> T:
         credentials = await load_credentials(kubeconfig, context)

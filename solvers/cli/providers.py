@@ -16,7 +16,7 @@ from providers import ProviderError, registry
 from providers.config import fields
 from providers.runtime import Runtime
 from solvers.cli.options import option
-from solvers.text import printable
+from solvers.model.text import printable
 
 _IMPORT_SECONDS = 20
 _PLUGIN_NAME = re.compile(r"[a-z][a-z0-9]*(-[a-z0-9]+)*")

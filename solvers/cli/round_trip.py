@@ -12,11 +12,11 @@ from prometheus_client import CollectorRegistry
 
 from solvers.clock import Clock
 from solvers.dns01 import Account, Entry, Publication, challenge_name
-from solvers.reasons import Blocked, Reason
+from solvers.model.reasons import Fault, Reason
+from solvers.model.text import printable
 from solvers.standalone.config import Config
 from solvers.standalone.errors import SetupError
 from solvers.standalone.zones import Zones, open_zones
-from solvers.text import printable
 
 # Someone is watching, so a fault that waiting may cure gets a few tries, and any other gets one.
 _TRIES = {Reason.PROVIDER_FAILED: 2, Reason.DNS_LOOKUP_FAILED: 2, Reason.PROVIDER_THROTTLED: 5}
@@ -47,7 +47,7 @@ async def _try(zones: Zones, name: str, timeout: float, interrupted: asyncio.Eve
     click.echo(name)
     try:
         opened = [await zones.open(name, secrets.token_urlsafe(32)) for _ in range(2)]
-    except Blocked as blocked:
+    except Fault as blocked:
         return _fail(str(blocked))
     account = opened[0][0].account
     publications = [publication for _, publication in opened][
@@ -76,7 +76,7 @@ async def _show(
     stop.cancel()
     try:
         await work
-    except Blocked as blocked:
+    except Fault as blocked:
         return _fail(str(blocked))
     except asyncio.CancelledError:
         cause = "Interrupted." if interrupted.is_set() else f"Not ready within {timeout:g} s."
@@ -105,7 +105,7 @@ async def _publish(account: Account, publications: list[Publication]) -> None:
             for failure in filter(None, await asyncio.gather(*checks, return_exceptions=True)):
                 raise failure
             return
-        except Blocked as blocked:
+        except Fault as blocked:
             if blocked.reason.is_fault and blocked.reason is not Reason.RECORD_NOT_VISIBLE:
                 failures += 1
                 if failures >= _TRIES.get(blocked.reason, 1):
@@ -121,7 +121,7 @@ async def _remove(account: Account, publication: Publication) -> bool:
         try:
             await publication.withdraw(account)
             break
-        except Blocked as blocked:
+        except Fault as blocked:
             if not tries_left:
                 return _fail(f"Remove {publication.entry} by hand. {blocked}")
             await asyncio.sleep(min(blocked.retry_after or 1.0, _LONGEST_REMOVAL_PAUSE))

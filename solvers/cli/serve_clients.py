@@ -9,10 +9,10 @@ import click
 
 from solvers.cli.options import F, option
 from solvers.cli.serve_errors import explaining_errors
+from solvers.model.text import timestamp
 from solvers.standalone.clients import Clients
 from solvers.standalone.config import load
 from solvers.standalone.store import DATABASE_FILE, open_store
-from solvers.text import timestamp
 
 
 def _state_options(command: F) -> F:

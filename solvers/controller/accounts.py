@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from solvers.acme.client import AcmeClient
 from solvers.acme.jws import AccountKey
 from solvers.acme.wire import Wire
-from solvers.controller.issuers import Issuer, require_object
 from solvers.controller.secrets import Secrets
 from solvers.controller.solver import Term
-from solvers.kube.objects import AcmeSpec, AcmeStatus, condition
-from solvers.reasons import Blocked, Reason
-from solvers.text import printable
+from solvers.model.issuer import Issuer, require_object
+from solvers.model.reasons import Fault, Reason
+from solvers.model.resources import AcmeSpec, AcmeStatus, condition
+from solvers.model.text import printable
 
 OpenWire = Callable[[bytes, bool], Wire]
 """From a CA bundle, and whether to skip verification."""
@@ -25,12 +25,12 @@ _IDLE_LIFETIME = 3600.0
 def registration(issuer: Issuer) -> tuple[AcmeSpec, AcmeStatus]:
     obj = require_object(issuer)
     if obj.spec.acme is None:
-        raise Blocked(
+        raise Fault(
             Reason.ISSUER_NOT_READY, f"{issuer} has no readable spec.acme. Make it an ACME issuer."
         )
     if not obj.status.acme.uri:
         says = printable(condition(obj.status.conditions, "Ready").message) or "no cause given"
-        raise Blocked(
+        raise Fault(
             Reason.ISSUER_NOT_READY,
             f"{issuer} has no account in status.acme.uri ({says}). cert-manager registers it "
             "once the issuer is correct.",
@@ -47,9 +47,9 @@ async def read_key(secrets: Secrets, issuer: Issuer) -> AccountKey:
     try:
         key = await asyncio.to_thread(AccountKey, pem)
     except ValueError as error:
-        raise Blocked(Reason.ACCOUNT_KEY_INVALID, f"{subject} {error}. Restore the key.") from None
+        raise Fault(Reason.ACCOUNT_KEY_INVALID, f"{subject} {error}. Restore the key.") from None
     if status.last_private_key_hash not in ("", key.digest):
-        raise Blocked(
+        raise Fault(
             Reason.ACCOUNT_KEY_INVALID,
             f"{subject} is not the one that {issuer} registered. Restore the key, or wait for "
             "cert-manager to register this one.",
@@ -82,10 +82,10 @@ class Accounts:
                 return account.client
             # Those that queued behind a failed read share its result.
             if account.failure and account.failure[0] > asked_at:
-                raise Blocked(*account.failure[1:])
+                raise Fault(*account.failure[1:])
             try:
                 key = await read_key(self._term.secrets, issuer)
-            except Blocked as error:
+            except Fault as error:
                 account.failure = (self._term.clock.monotonic(), error.reason, error.message)
                 raise
             if account.client is None or account.made_from != made_from:
@@ -117,7 +117,7 @@ class Accounts:
         try:
             wire = self._open_wire(base64.b64decode(spec.ca_bundle), spec.skip_tls_verify)
         except ValueError as error:
-            raise Blocked(
+            raise Fault(
                 Reason.INVALID_SETTING,
                 f"spec.acme.caBundle of {issuer} must be PEM in base64: {error}. Correct it.",
             ) from None

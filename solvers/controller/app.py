@@ -10,7 +10,6 @@ import structlog
 from prometheus_client import CollectorRegistry
 
 from solvers.acme.wire import HttpsWire
-from solvers.challenge import Source, Type
 from solvers.clock import Clock
 from solvers.controller.accounts import Accounts, OpenWire
 from solvers.controller.cluster import Cluster
@@ -24,14 +23,15 @@ from solvers.controller.metrics import Metrics
 from solvers.controller.reconciler import Reconciler
 from solvers.controller.rival import Rival
 from solvers.controller.secrets import Secrets
-from solvers.controller.settings import Settings
 from solvers.controller.solver import Solver, Term
 from solvers.controller.triggers import Triggers
 from solvers.http01.probe import SelfCheck
 from solvers.kube.api import Api, Transport
 from solvers.kube.errors import ApiError
-from solvers.kube.objects import ChallengeObject
 from solvers.kube.queue import WorkQueue
+from solvers.model.challenge import Source, Type
+from solvers.model.resources import ChallengeObject
+from solvers.model.settings import Settings
 
 log = structlog.get_logger()
 

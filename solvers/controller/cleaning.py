@@ -2,17 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 
-from solvers.challenge import Challenge, Type
-from solvers.controller import sources
 from solvers.controller.admission import Admission
-from solvers.controller.journal import Phase
 from solvers.controller.leases import Claim
-from solvers.controller.metrics import Stage
 from solvers.controller.progress import Progress
 from solvers.controller.solver import Solver, Term
 from solvers.controller.status import StatusWriter
+from solvers.kube import sources
 from solvers.kube.errors import ApiError
-from solvers.reasons import Blocked, Reason
+from solvers.model.challenge import Challenge, Type
+from solvers.model.journal import Phase
+from solvers.model.reasons import Fault, Reason
+from solvers.model.stage import Stage
 
 TAKING_TURNS = "An earlier Challenge for the same token has not been cleaned up yet."
 _LONGEST_BURST = 45.0
@@ -50,7 +50,7 @@ class Cleaning:
                 for key in admission.active
             )
         ):
-            raise Blocked(Reason.WAITING_FOR_TURN, TAKING_TURNS, _RECHECK_BURST)
+            raise Fault(Reason.WAITING_FOR_TURN, TAKING_TURNS, _RECHECK_BURST)
 
     async def run(self, claim: Claim, progress: Progress, *, still_wanted: bool) -> None:
         """Raises until the Lease is gone."""
@@ -84,4 +84,4 @@ class Cleaning:
         if obj and current and current.uid == journal.uid and not current.finished:
             if cache is not None:
                 cache.discover(obj)
-            raise Blocked(Reason.WAITING_FOR_TURN, TAKING_TURNS)
+            raise Fault(Reason.WAITING_FOR_TURN, TAKING_TURNS)

@@ -4,16 +4,15 @@ import asyncio
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from solvers.challenge import KEY_LABEL, Challenge, Source
 from solvers.clock import Clock
-from solvers.controller import sources
-from solvers.controller.settings import Settings
 from solvers.http01.objects import DOMAIN_LABEL, SOLVER_LABEL, TOKEN_LABEL
-from solvers.kube import kinds
+from solvers.kube import kinds, sources
 from solvers.kube.api import Api
 from solvers.kube.cache import Cache
-from solvers.kube.objects import ChallengeObject, Object
 from solvers.kube.watch import Watch
+from solvers.model.challenge import KEY_LABEL, Challenge, Source
+from solvers.model.resources import ChallengeObject, Object
+from solvers.model.settings import Settings
 
 
 def issuer_term(kind: str, namespace: str, name: str) -> str:

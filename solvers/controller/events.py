@@ -6,15 +6,16 @@ from typing import NoReturn
 
 import structlog
 
-from solvers.challenge import Challenge, object_name
 from solvers.clock import Clock
 from solvers.controller.leader import NotLeader
-from solvers.controller.sources import KINDS
 from solvers.kube import kinds
-from solvers.kube.api import FIELD_MANAGER, Api, Manifest
+from solvers.kube.api import FIELD_MANAGER, Api
 from solvers.kube.errors import ApiError
-from solvers.reasons import Reason
-from solvers.text import printable, timestamp
+from solvers.kube.sources import KINDS
+from solvers.model.challenge import Challenge, object_name
+from solvers.model.reasons import Reason
+from solvers.model.resources import Manifest
+from solvers.model.text import printable, timestamp
 
 log = structlog.get_logger()
 

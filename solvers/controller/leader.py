@@ -9,13 +9,13 @@ from datetime import UTC, datetime
 
 import structlog
 
-from solvers.challenge import INSTALL_LABEL
 from solvers.clock import Clock
-from solvers.controller.settings import Settings
 from solvers.kube import kinds
 from solvers.kube.api import Api
 from solvers.kube.errors import ApiError, Conflict
-from solvers.kube.objects import Lease
+from solvers.model.challenge import INSTALL_LABEL
+from solvers.model.resources import Lease
+from solvers.model.settings import Settings
 
 log = structlog.get_logger()
 

@@ -6,15 +6,15 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from solvers.challenge import INSTALL_LABEL, KEY_LABEL, Challenge, object_name
-from solvers.controller import journal
-from solvers.controller.journal import Journal, Phase
-from solvers.controller.settings import Settings
-from solvers.kube.api import Api, Manifest
+from solvers.kube.api import Api
 from solvers.kube.cache import Cache
 from solvers.kube.errors import ApiError
-from solvers.kube.objects import Lease
-from solvers.reasons import Blocked, Reason
+from solvers.model import journal
+from solvers.model.challenge import INSTALL_LABEL, KEY_LABEL, Challenge, object_name
+from solvers.model.journal import Journal, Phase
+from solvers.model.reasons import Fault, Reason
+from solvers.model.resources import Lease, Manifest
+from solvers.model.settings import Settings
 
 
 class Claim:
@@ -54,7 +54,7 @@ class Leases:
         self._install = settings.install_id
 
     def stored(self, key: str) -> Claim | None:
-        """Raises `Blocked` for a Lease that is not ours to read or to change."""
+        """Raises `Fault` for a Lease that is not ours to read or to change."""
         lease = self._cache.get(self._namespace, object_name(key))
         if lease is None:
             return None
@@ -80,7 +80,7 @@ class Leases:
     def all(self) -> Iterator[Claim]:
         """Every readable Lease of this install. It decodes them all, so call it rarely."""
         for lease in list(self._cache):
-            with suppress(Blocked):
+            with suppress(Fault):
                 if claim := self.stored(lease.metadata.labels[KEY_LABEL]):
                     yield claim
 
@@ -120,8 +120,8 @@ class Leases:
         }
 
 
-def other_install(install: str) -> Blocked:
-    return Blocked(
+def other_install(install: str) -> Fault:
+    return Fault(
         Reason.OTHER_INSTALL,
         f"The install {install!r} is working on this challenge. Give each install its own "
         "namespaces with --namespace.",

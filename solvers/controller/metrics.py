@@ -2,25 +2,16 @@
 
 from collections import Counter as Tally
 from collections.abc import Callable, Iterable, Iterator
-from enum import StrEnum
 from typing import NamedTuple
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from solvers.challenge import Outcome, Type
+from solvers.model.challenge import Type, Verdict
+from solvers.model.stage import Stage
 
 _SECONDS_TO_VALID = (1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600)
-
-
-class Stage(StrEnum):
-    QUEUED = "queued"
-    PRESENTING = "presenting"
-    PARKED = "parked"
-    ACCEPTING = "accepting"
-    READY = "ready"
-    CLEANING = "cleaning"
 
 
 class Sighting(NamedTuple):
@@ -60,7 +51,7 @@ class Metrics(Collector):
         # A rate over a series that is born at 1 would miss the first event.
         for type_ in Type:
             self.time_to_valid.labels(type_)
-            for state in Outcome:
+            for state in Verdict:
                 self.finished.labels(type_, state)
         registry.register(self)
 

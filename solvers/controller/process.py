@@ -12,10 +12,10 @@ from prometheus_client import CONTENT_TYPE_LATEST, ProcessCollector, generate_la
 
 from solvers.clock import Clock
 from solvers.controller.app import Controller
-from solvers.controller.settings import Settings
 from solvers.http01.listener import Listener
 from solvers.http01.sockets import listen
 from solvers.kube.connection import Credentials, connect
+from solvers.model.settings import Settings
 
 _MAX_CONNECTIONS = 128
 

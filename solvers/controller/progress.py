@@ -6,9 +6,9 @@ Losing this costs nothing but a shorter back-off: all that must last is in the j
 from dataclasses import dataclass, field
 
 from solvers import backoff
-from solvers.controller.metrics import Stage
 from solvers.controller.validation import Validation
-from solvers.reasons import Blocked, Reason
+from solvers.model.reasons import Fault, Reason
+from solvers.model.stage import Stage
 
 # A new route or record fails in these ways until it takes effect, so they are polled for, and
 # are news only once they last.
@@ -77,7 +77,7 @@ class Progress:
         woken, self.woken = self.woken, False
         return not woken and self.hold_until is not None and now < self.hold_until
 
-    def block(self, blocked: Blocked, now: float, *, parked: bool) -> None:
+    def block(self, blocked: Fault, now: float, *, parked: bool) -> None:
         reason, message, wait = blocked.reason, blocked.message, blocked.retry_after
         doubtful = reason in _OFTEN_PASSING
         if not doubtful:

@@ -6,26 +6,27 @@ from collections.abc import Iterator, Mapping, Sequence
 import structlog
 
 from solvers import backoff
-from solvers.challenge import Challenge, Outcome, Source, Type
 from solvers.controller import takeover
 from solvers.controller.accounts import Accounts
 from solvers.controller.admission import Admission
 from solvers.controller.cleaning import TAKING_TURNS, Cleaning
 from solvers.controller.http01.removal import remove_strays
-from solvers.controller.journal import Phase
 from solvers.controller.leader import NotLeader
 from solvers.controller.leases import Claim
-from solvers.controller.metrics import Sighting, Stage
+from solvers.controller.metrics import Sighting
 from solvers.controller.progress import Display, Progress
-from solvers.controller.refusals import explain_refusal
 from solvers.controller.rival import Rival, both_running
 from solvers.controller.solver import Solver, Term
 from solvers.controller.solving import Solving
 from solvers.controller.status import Report, StatusWriter
 from solvers.controller.validation import Concluded
 from solvers.kube.errors import ApiError, Conflict
-from solvers.kube.objects import condition
-from solvers.reasons import Blocked, Reason
+from solvers.model.challenge import Challenge, Source, Type, Verdict
+from solvers.model.journal import Phase
+from solvers.model.reasons import Fault, Reason
+from solvers.model.resources import condition
+from solvers.model.stage import Stage
+from solvers.rules.refusals import explain_refusal
 
 log = structlog.get_logger()
 
@@ -137,11 +138,11 @@ class Reconciler:
 
     async def _attempt(
         self, key: str, challenges: Sequence[Challenge], progress: Progress
-    ) -> Blocked | None:
+    ) -> Fault | None:
         """What the key waits for; None when it has no Lease and no live challenge."""
         try:
             await self._work(key, challenges, progress)
-        except Blocked as blocked:
+        except Fault as blocked:
             return blocked
         except (Conflict, NotLeader):
             raise
@@ -149,7 +150,7 @@ class Reconciler:
             return explain_refusal(error)
         except Exception:
             log.exception("Unexpected error", key=key)
-            return Blocked(Reason.INTERNAL_ERROR, "A bug in acme-solver. Its log has the details.")
+            return Fault(Reason.INTERNAL_ERROR, "A bug in acme-solver. Its log has the details.")
         return None
 
     async def _work(self, key: str, challenges: Sequence[Challenge], progress: Progress) -> None:
@@ -176,17 +177,17 @@ class Reconciler:
             self._start_afresh(key, progress, subject.uid, keep_slot=holder is not None)
         if self._is_rivals(subject):
             self._admissions[subject.type].release(key)
-            raise Blocked(both_running().reason, both_running().message, math.inf)
+            raise Fault(both_running().reason, both_running().message, math.inf)
         if term.settings.drain and claim is None:
-            raise Blocked(
+            raise Fault(
                 Reason.DRAINING, "acme-solver runs with --drain, and starts nothing.", math.inf
             )
         try:
             await self._solving.advance(subject, claim or term.leases.blank(subject), progress)
         except Concluded as concluded:
             verdict = concluded.authorization
-            await self._writer.conclude(subject, verdict.outcome or Outcome.EXPIRED, verdict.words)
-            raise Blocked(Reason.WAITING_FOR_TURN, TAKING_TURNS, 0.0) from None
+            await self._writer.conclude(subject, verdict.outcome or Verdict.EXPIRED, verdict.words)
+            raise Fault(Reason.WAITING_FOR_TURN, TAKING_TURNS, 0.0) from None
 
     def _must_give_up(self, holder: Challenge, claim: Claim) -> bool:
         if claim.journal.phase is Phase.CLEANING:
@@ -213,7 +214,7 @@ class Reconciler:
             self._admissions[type_].release(key)
             solver.forget(key)
 
-    def _hold(self, key: str, progress: Progress, blocked: Blocked) -> None:
+    def _hold(self, key: str, progress: Progress, blocked: Fault) -> None:
         """Note what it waits for, and free its slot if the wait is long."""
         now = self._term.clock.monotonic()
         overdue = progress.admitted_at is not None and now - progress.admitted_at >= _PARK_AFTER
@@ -271,5 +272,5 @@ class Reconciler:
     def _readable(self, key: str) -> Claim | None:
         try:
             return self._term.leases.stored(key)
-        except Blocked:
+        except Fault:
             return None

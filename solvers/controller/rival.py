@@ -11,8 +11,8 @@ from datetime import datetime
 import structlog
 
 from solvers.clock import Clock, Timer
-from solvers.kube.objects import ChallengeObject
-from solvers.reasons import Blocked, Reason
+from solvers.model.reasons import Fault, Reason
+from solvers.model.resources import ChallengeObject
 
 log = structlog.get_logger()
 
@@ -22,8 +22,8 @@ _FIRST_QUIET_PERIOD = 300.0
 _LONGEST_QUIET_PERIOD = 86400.0
 
 
-def both_running() -> Blocked:
-    return Blocked(
+def both_running() -> Fault:
+    return Fault(
         Reason.BOTH_CONTROLLERS_RUNNING,
         "cert-manager's challenges controller is running, so acme-solver stands down. "
         "Start cert-manager with --controllers=*,-challenges.",

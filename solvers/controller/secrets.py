@@ -5,9 +5,9 @@ import asyncio
 from solvers.kube import kinds
 from solvers.kube.api import Api
 from solvers.kube.errors import ApiError
-from solvers.kube.objects import Secret
-from solvers.reasons import Blocked, Reason
-from solvers.text import printable
+from solvers.model.reasons import Fault, Reason
+from solvers.model.resources import Secret
+from solvers.model.text import printable
 
 
 class Secrets:
@@ -25,13 +25,13 @@ class Secrets:
                 raise
             secret = None
         if secret is None:
-            raise Blocked(
+            raise Fault(
                 Reason.SECRET_MISSING,
                 f"{field} names Secret {shown}, which does not exist. Create it. A ClusterIssuer's "
                 "Secrets are read from --cluster-resource-namespace.",
             )
         if key not in secret.data:
-            raise Blocked(
+            raise Fault(
                 Reason.SECRET_MISSING,
                 f"{field} names the key {printable(key, 253)!r}, which Secret {shown} lacks. "
                 "Add the key, or correct its name.",

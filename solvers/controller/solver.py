@@ -4,16 +4,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
-from solvers.challenge import Challenge
 from solvers.clock import Clock
 from solvers.controller.cluster import Cluster
 from solvers.controller.events import Events
-from solvers.controller.issuers import Issuer
 from solvers.controller.leases import Claim, Leases
 from solvers.controller.metrics import Metrics
 from solvers.controller.secrets import Secrets
-from solvers.controller.settings import Settings
 from solvers.kube.api import Api
+from solvers.model.challenge import Challenge
+from solvers.model.issuer import Issuer
+from solvers.model.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Work:
 class Solver(Protocol):
     """Calls for one key never overlap. Each may follow a crash at any point of an earlier one.
 
-    A call may await bounded I/O. Any other wait is a `Blocked`, and the call comes again.
+    A call may await bounded I/O. Any other wait is a `Fault`, and the call comes again.
     `ApiError` and `Conflict` are left to the reconciler.
     """
 

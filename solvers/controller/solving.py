@@ -4,21 +4,21 @@ import math
 from collections.abc import Mapping
 from typing import NoReturn
 
-from solvers.acme.client import CaError
-from solvers.challenge import Challenge, Source, Type
 from solvers.controller import status
 from solvers.controller.accounts import Accounts
 from solvers.controller.admission import Admission
 from solvers.controller.issuers import issuer_of
-from solvers.controller.journal import Phase
 from solvers.controller.leases import Claim
-from solvers.controller.metrics import Stage
 from solvers.controller.progress import Progress
-from solvers.controller.refusals import explain_refusal
 from solvers.controller.solver import Solver, Term, Work
 from solvers.controller.validation import Validation
-from solvers.reasons import Blocked, Reason
-from solvers.text import timestamp
+from solvers.model.authorization import CaError
+from solvers.model.challenge import Challenge, Source, Type
+from solvers.model.journal import Phase
+from solvers.model.reasons import Fault, Reason
+from solvers.model.stage import Stage
+from solvers.model.text import timestamp
+from solvers.rules.refusals import explain_refusal
 
 
 class Solving:
@@ -37,7 +37,7 @@ class Solving:
         self._writer = writer
 
     async def advance(self, challenge: Challenge, claim: Claim, progress: Progress) -> NoReturn:
-        """Ends with `Concluded`, or with the `Blocked` that says what it waits for."""
+        """Ends with `Concluded`, or with the `Fault` that says what it waits for."""
         challenge.validate()
         issuer = issuer_of(challenge, self._term.cluster, self._term.settings)
         if not issuer.namespaced and (refusal := self._term.cluster.cluster_issuers.refusal):
@@ -66,7 +66,7 @@ class Solving:
             raise
         try:
             await self._present(work, progress)
-        except Blocked as blocked:
+        except Fault as blocked:
             # The CA may already have seen the answer, so its verdict must not wait for a repair.
             if work.claim.journal.phase is Phase.ACCEPTING:
                 blocked.retry_after = min(blocked.retry_after or math.inf, validation.next_poll())
@@ -82,7 +82,7 @@ class Solving:
         if work.claim.journal.accepted_at is None:
             await work.claim.save(phase=Phase.ACCEPTING, accepted_at=self._term.clock.now())
             self._writer.count_success(work.challenge)
-        raise Blocked(
+        raise Fault(
             Reason.READY, "Accept the challenge at the CA, then delete this object.", math.inf
         )
 
@@ -96,7 +96,7 @@ class Solving:
         ):
             progress.stage = Stage.QUEUED
             flag = f"--max-concurrent-{challenge.type.solver_field}"
-            raise Blocked(
+            raise Fault(
                 Reason.QUEUED,
                 f"Waiting for one of the {admission.limit} slots for {challenge.type} ({flag}).",
                 math.inf,
@@ -124,4 +124,4 @@ class Solving:
         until = (progress.presented_at or now) + wait
         if now < until:
             message = f"waitInsteadOfSelfCheck holds it until {timestamp(until)}."
-            raise Blocked(Reason.SETTLING, message, until - now)
+            raise Fault(Reason.SETTLING, message, until - now)

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from solvers import backoff
-from solvers.challenge import FINAL_STATES, Challenge, Outcome, Source
 from solvers.controller.progress import Display
 from solvers.controller.solver import Term
-from solvers.kube.api import Manifest
 from solvers.kube.errors import Conflict
-from solvers.kube.objects import ChallengeStatus, condition
-from solvers.reasons import Reason, reason_of
-from solvers.text import printable, timestamp
+from solvers.model.challenge import FINAL_STATES, Challenge, Source, Verdict
+from solvers.model.reasons import Reason
+from solvers.model.resources import ChallengeStatus, Manifest, condition
+from solvers.model.stage import shown_in
+from solvers.model.text import printable, timestamp
 
 _MESSAGE_LIMIT = 1000
 _FIRST_NEWS_DELAY = 1.0
@@ -63,18 +63,18 @@ class StatusWriter:
             self._announce(challenge, Reason.PRESENTING, message, display)
         return None
 
-    async def conclude(self, challenge: Challenge, outcome: Outcome, words: str) -> None:
+    async def conclude(self, challenge: Challenge, outcome: Verdict, words: str) -> None:
         reason, message = {
-            Outcome.VALID: (Reason.VALID, "The CA has verified the name."),
-            Outcome.INVALID: (Reason.VALIDATION_FAILED, f"The CA could not verify it: {words}"),
-            Outcome.ERRORED: (Reason.CA_REFUSED, words),
+            Verdict.VALID: (Reason.VALID, "The CA has verified the name."),
+            Verdict.INVALID: (Reason.VALIDATION_FAILED, f"The CA could not verify it: {words}"),
+            Verdict.ERRORED: (Reason.CA_REFUSED, words),
         }.get(outcome, (Reason.AUTHORIZATION_EXPIRED, f"The CA says that {words}."))
         final = {"state": outcome, "reason": Report(reason, message).text}
         final |= {"presented": False, "processing": False}  # type: ignore[dict-item]
         if await self._write(challenge, lambda now: {} if now.state in FINAL_STATES else final):
             self._term.events.on_challenge(challenge, reason, message)
             self._term.metrics.finished.labels(challenge.type, outcome).inc()
-            if outcome is Outcome.VALID:
+            if outcome is Verdict.VALID:
                 self.count_success(challenge)
 
     def count_success(self, challenge: Challenge) -> None:
@@ -165,14 +165,6 @@ class StatusWriter:
         if reason not in display.announced:
             display.announced |= {reason}
             self._term.events.on_challenge(challenge, reason, message)
-
-
-def shown_in(challenge: Challenge, status: ChallengeStatus) -> tuple[Reason | None, bool]:
-    """The reason that the status gives now, and whether it says presented."""
-    if challenge.source is Source.NATIVE:
-        presented = condition(status.conditions, "Presented").status == "True"
-        return reason_of(condition(status.conditions, "Ready").reason), presented
-    return reason_of(status.reason), status.presented
 
 
 def presented_since(challenge: Challenge, status: ChallengeStatus) -> float | None:

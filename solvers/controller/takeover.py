@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 
-from solvers.challenge import Challenge, Source, Type
 from solvers.controller.issuers import issuer_of
 from solvers.controller.progress import Progress
 from solvers.controller.rival import FINALIZERS
 from solvers.controller.solver import Solver, Term, Work
 from solvers.kube.errors import Conflict
-from solvers.reasons import Blocked, Reason
+from solvers.model.challenge import Challenge, Source, Type
+from solvers.model.reasons import Fault, Reason
 
 # Half a minute of back-off. A finalizer must not block a deletion for longer.
 _INHERIT_ATTEMPTS = 5
@@ -36,7 +36,7 @@ async def take_over(
             await solvers[challenge.type].inherit(
                 Work(challenge, issuer, term.leases.blank(challenge))
             )
-        except Blocked as blocked:
+        except Fault as blocked:
             progress.inherit_attempts += 1
             if progress.inherit_attempts < _INHERIT_ATTEMPTS:
                 raise

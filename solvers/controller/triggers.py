@@ -5,12 +5,12 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
-from solvers.challenge import KEY_LABEL
-from solvers.controller import sources
 from solvers.controller.cluster import Cluster, issuer_term
-from solvers.controller.issuers import options_of
+from solvers.kube import sources
 from solvers.kube.cache import Cache
-from solvers.kube.objects import ChallengeObject, IssuerObject, Lease, Object
+from solvers.model.challenge import KEY_LABEL
+from solvers.model.issuer import options_of
+from solvers.model.resources import ChallengeObject, IssuerObject, Lease, Object
 
 
 class Triggers:

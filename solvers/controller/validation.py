@@ -5,13 +5,13 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from solvers import backoff
-from solvers.acme.client import AcmeClient, CaError
-from solvers.acme.replies import Authorization
-from solvers.challenge import Outcome
-from solvers.controller.journal import Phase
+from solvers.acme.client import AcmeClient
 from solvers.controller.solver import Term, Work
-from solvers.reasons import Blocked, Reason
-from solvers.text import timestamp
+from solvers.model.authorization import Authorization, CaError
+from solvers.model.challenge import Verdict
+from solvers.model.journal import Phase
+from solvers.model.reasons import Fault, Reason
+from solvers.model.text import timestamp
 
 _REREAD_WHILE_WAITING = 300.0
 _FRESH_ENOUGH_TO_ACCEPT = 2.0
@@ -63,15 +63,15 @@ class Validation:
             return
         if self._last and self._last.awaits_retry and self._read_at > since:
             await self._back_to_presenting(work, client)
-            raise Blocked(Reason.VALIDATION_FAILED, _missed(self._last) + " It is asked again.")
+            raise Fault(Reason.VALIDATION_FAILED, _missed(self._last) + " It is asked again.")
         if certain and (waited > _WORTH_JOURNALLING or journal.accepted_at is None):
             accepted_at = journal.accepted_at or clock.now()
             await work.claim.save(
                 phase=Phase.ACCEPTING, accepted_at=accepted_at, accept_confirmed=True
             )
         if self._last and self._last.miss and not self._last.awaits_retry:
-            raise Blocked(Reason.VALIDATION_FAILED, _missed(self._last), self.next_poll())
-        raise Blocked(Reason.VALIDATING, "Waiting for the CA's verdict.", self.next_poll())
+            raise Fault(Reason.VALIDATION_FAILED, _missed(self._last), self.next_poll())
+        raise Fault(Reason.VALIDATING, "Waiting for the CA's verdict.", self.next_poll())
 
     def next_poll(self) -> float:
         """Seconds until the verdict is asked for again."""
@@ -138,13 +138,13 @@ class Validation:
         """Ending it while the CA still has the order would leave that Order waiting for good."""
         issuer = work.issuer.object
         if error.missing:
-            ending = Authorization(Outcome.EXPIRED, "the authorization no longer exists")
+            ending = Authorization(Verdict.EXPIRED, "the authorization no longer exists")
             patience = _MISSING_FOR_GOOD
         elif error.disowned and issuer and issuer.status.acme.last_private_key_hash:
             # The issuer has moved to another CA or account, so only a new Order can succeed. That
             # strands no Order as long as cert-manager, with the very key that we hold, meets the
             # same refusal when our failure makes it look.
-            ending = Authorization(Outcome.ERRORED, error.message)
+            ending = Authorization(Verdict.ERRORED, error.message)
             patience = _DISOWNED_FOR_GOOD
         else:
             self._refusal = None

@@ -9,18 +9,6 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 
-from solvers.challenge import (
-    FINAL_STATES,
-    KEY_LABEL,
-    Challenge,
-    Source,
-    Type,
-    is_ip_address,
-    object_name,
-)
-from solvers.controller import journal
-from solvers.controller.issuers import Issuer, options_of
-from solvers.controller.sources import KINDS, read_challenge
 from solvers.diagnosis.chain import Chain, Link, State
 from solvers.diagnosis.controllers import install_for
 from solvers.diagnosis.dns_links import dns_links
@@ -32,12 +20,24 @@ from solvers.diagnosis.reader import Hidden
 from solvers.diagnosis.remedies import REMEDIES, Blanks, add_fixes, quoted
 from solvers.diagnosis.scene import Scene
 from solvers.diagnosis.terminal import age
-from solvers.dns01 import Settings
-from solvers.dns01.names import canonical
+from solvers.dns01 import Dns01Settings
 from solvers.http01.objects import challenge_url
 from solvers.kube import kinds
-from solvers.kube.objects import ChallengeObject, Untyped
-from solvers.reasons import Blocked, Reason
+from solvers.kube.sources import KINDS, read_challenge
+from solvers.model import journal
+from solvers.model.challenge import (
+    FINAL_STATES,
+    KEY_LABEL,
+    Challenge,
+    Source,
+    Type,
+    is_ip_address,
+    object_name,
+)
+from solvers.model.dns_names import canonical
+from solvers.model.issuer import Issuer, options_of
+from solvers.model.reasons import Fault, Reason
+from solvers.model.resources import ChallengeObject, Untyped
 
 
 async def challenge_chain(
@@ -73,7 +73,7 @@ async def challenge_chain(
                 chain += await links_of(
                     scene, challenge, progress, _authority(challenge, obj, issuer)
                 )
-        except Blocked as fault:
+        except Fault as fault:
             head.fail(fault.reason, fault.message)
         with suppress(Hidden):
             _place_warnings(await scene.reader.warnings_on(obj), progress, chain)
@@ -100,7 +100,7 @@ async def caa_links(
     """One link for each CAA policy that governs some of the names."""
     if issuer is None or scene.options.offline:
         return []
-    view = scene.dns.view(Settings(nameservers=scene.options.nameservers))
+    view = scene.dns.view(Dns01Settings(nameservers=scene.options.nameservers))
 
     async def link_for(name: str) -> Link | None:
         try:
@@ -126,7 +126,7 @@ async def _lease_link(scene: Scene, namespace: str, challenge: Challenge) -> Lin
                 link.detail = f"held for {entry.name}, which is {entry.phase}"
     except Hidden:
         link.state, link.detail = State.UNSEEN, ""
-    except Blocked as fault:
+    except Fault as fault:
         link.detail = ""
         link.fail(fault.reason, fault.message)
     return link

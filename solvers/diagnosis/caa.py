@@ -12,9 +12,9 @@ from dns.rdatatype import CAA
 from solvers.acme.wire import HttpsWire, NoReply
 from solvers.diagnosis.chain import Link, State
 from solvers.diagnosis.fields import dig, list_at, text_at
-from solvers.dns01.names import parent
 from solvers.dns01.view import View
-from solvers.reasons import Blocked, Reason
+from solvers.model.dns_names import parent
+from solvers.model.reasons import Fault, Reason
 
 _CRITICAL = 128
 _KNOWN_TAGS = (
@@ -91,7 +91,7 @@ class Caa:
     ) -> Link | None:
         """None where there are no CAA records, or none can be read from here."""
         name = domain
-        with suppress(Blocked):
+        with suppress(Fault):
             while name and not (properties := await _properties(view, name)):
                 name = parent(name)
             if not name:

@@ -5,7 +5,7 @@ from enum import StrEnum
 
 import msgspec
 
-from solvers.reasons import Reason
+from solvers.model.reasons import Reason
 
 
 class State(StrEnum):

@@ -3,7 +3,6 @@
 from contextlib import suppress
 from typing import NamedTuple
 
-from solvers.challenge import INSTALL_LABEL, KEY_LABEL, Challenge
 from solvers.controller import leader
 from solvers.diagnosis.chain import Link, State
 from solvers.diagnosis.progress import Progress
@@ -11,8 +10,9 @@ from solvers.diagnosis.reader import Hidden, Reader
 from solvers.diagnosis.scene import PATIENCE, Scene
 from solvers.diagnosis.terminal import age
 from solvers.kube import kinds
-from solvers.kube.objects import Lease
-from solvers.reasons import Reason
+from solvers.model.challenge import INSTALL_LABEL, KEY_LABEL, Challenge
+from solvers.model.reasons import Reason
+from solvers.model.resources import Lease
 
 USUAL_NAMESPACE = "acme-solver"
 _LEADERS = f"{INSTALL_LABEL},!{KEY_LABEL}"

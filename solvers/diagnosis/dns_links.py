@@ -2,28 +2,28 @@
 
 from dataclasses import replace
 
-from solvers.challenge import Challenge
-from solvers.controller.dns01.choice import read_choice, read_settings
-from solvers.controller.issuers import Issuer
-from solvers.controller.settings import Settings
 from solvers.diagnosis.chain import Chain, Link, State
 from solvers.diagnosis.progress import Progress
 from solvers.diagnosis.scene import Scene
 from solvers.dns01 import challenge_name, placement
-from solvers.reasons import Blocked, Reason
+from solvers.model.challenge import Challenge
+from solvers.model.issuer import Issuer
+from solvers.model.reasons import Fault, Reason
+from solvers.model.settings import Settings
+from solvers.rules.provider_choice import read_choice, read_settings
 
 
 async def dns_links(
     scene: Scene, challenge: Challenge, progress: Progress, issuer: Issuer
 ) -> Chain:
-    """Raises `Blocked` for a solver that cannot be understood."""
+    """Raises `Fault` for a solver that cannot be understood."""
     settings = read_settings(challenge.solver_config, issuer, Settings("", ""))
     settings = replace(settings, nameservers=scene.options.nameservers or settings.nameservers)
     provider = read_choice(challenge.solver_config, issuer).provider
     try:
         origin = challenge_name(challenge.dns_name)
     except ValueError as error:
-        raise Blocked(Reason.INVALID_CHALLENGE, f"spec.dnsName: {error}.") from None
+        raise Fault(Reason.INVALID_CHALLENGE, f"spec.dnsName: {error}.") from None
     zone = Link("Zone", "", State.UNSEEN, "not looked up")
     written = "written" if progress.presented else "not written yet"
     record = Link("Record", origin, State.OK if progress.presented else State.WAITING)
@@ -36,7 +36,7 @@ async def dns_links(
         await cnames.walk(lambda _: view)
         name, zone.name = cnames.end, cnames.nodes[cnames.end].zone
         sightings = await view.read(name)
-    except Blocked as failure:
+    except Fault as failure:
         zone.detail = "cannot be read from here"
         return [zone.fail(failure.reason, f"From here: {failure.message}", State.WARNING), record]
     zone.state, zone.detail = State.OK, "" if name == origin else f"through a CNAME to {name}"

@@ -7,7 +7,6 @@ from typing import Any
 
 from prometheus_client import CollectorRegistry
 
-from solvers.challenge import Source
 from solvers.clock import Clock
 from solvers.diagnosis import issuance
 from solvers.diagnosis.branch import caa_links, challenge_chain
@@ -19,7 +18,8 @@ from solvers.diagnosis.scene import Options, Scene
 from solvers.diagnosis.subjects import LINEAGE, Subject, find, names_in
 from solvers.dns01 import Engine
 from solvers.kube import kinds
-from solvers.kube.objects import Object
+from solvers.model.challenge import Source
+from solvers.model.resources import Object
 
 
 async def explain(

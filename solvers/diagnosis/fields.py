@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from solvers.kube.objects import Condition
+from solvers.model.resources import Condition
 
 
 def dig(data: object, *path: str) -> Any:

@@ -3,9 +3,7 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from solvers.challenge import Challenge, object_name
 from solvers.clock import Clock
-from solvers.controller.issuers import Issuer
 from solvers.diagnosis.chain import Chain, Link, State
 from solvers.diagnosis.fields import list_at, text_at
 from solvers.diagnosis.progress import Progress
@@ -14,12 +12,14 @@ from solvers.diagnosis.scene import Scene
 from solvers.diagnosis.status import pod_state
 from solvers.http01 import pods, routes
 from solvers.http01.objects import SOLVER_LABEL, challenge_path, route_host
-from solvers.http01.probe import CheckFailed, SelfCheck
-from solvers.http01.settings import Detour, GatewayRouting, IngressRouting, read_settings
+from solvers.http01.probe import SelfCheck
 from solvers.kube import kinds
 from solvers.kube.kinds import Kind
-from solvers.kube.objects import Object, Pod, Untyped
-from solvers.reasons import Reason
+from solvers.model.challenge import Challenge, object_name
+from solvers.model.http01_options import Detour, GatewayRouting, IngressRouting, read_settings
+from solvers.model.issuer import Issuer
+from solvers.model.reasons import CheckFailed, Reason
+from solvers.model.resources import Object, Pod, Untyped
 
 T = TypeVar("T", bound=Object)
 
@@ -29,7 +29,7 @@ _PROBE_TIMEOUT = 4.0
 async def http_links(
     scene: Scene, challenge: Challenge, progress: Progress, issuer: Issuer
 ) -> Chain:
-    """Raises `Blocked` for a solver that cannot be understood."""
+    """Raises `Fault` for a solver that cannot be understood."""
     routing = read_settings(challenge.solver_config, issuer.options).routing
     chain: Chain = []
     if routing:

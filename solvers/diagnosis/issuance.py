@@ -12,8 +12,8 @@ from solvers.diagnosis.scene import PATIENCE
 from solvers.diagnosis.selection import pick_solver
 from solvers.diagnosis.subjects import names_in
 from solvers.diagnosis.terminal import age
-from solvers.kube.objects import Untyped
-from solvers.reasons import Reason
+from solvers.model.reasons import Reason
+from solvers.model.resources import Untyped
 
 GROUP = "cert-manager.io"
 FAILED_STATES = ("invalid", "expired", "errored")

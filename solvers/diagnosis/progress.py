@@ -2,16 +2,15 @@
 
 from typing import NamedTuple
 
-from solvers.challenge import FINAL_STATES, Challenge, Outcome, Source
-from solvers.controller.metrics import Stage
-from solvers.controller.status import shown_in
-from solvers.kube.objects import ChallengeObject, condition
-from solvers.reasons import Reason
+from solvers.model.challenge import FINAL_STATES, Challenge, Source, Verdict
+from solvers.model.reasons import Reason
+from solvers.model.resources import ChallengeObject, condition
+from solvers.model.stage import Stage, shown_in
 
 _FAILURES = {
-    Outcome.INVALID: Reason.VALIDATION_FAILED,
-    Outcome.EXPIRED: Reason.AUTHORIZATION_EXPIRED,
-    Outcome.ERRORED: Reason.CA_REFUSED,
+    Verdict.INVALID: Reason.VALIDATION_FAILED,
+    Verdict.EXPIRED: Reason.AUTHORIZATION_EXPIRED,
+    Verdict.ERRORED: Reason.CA_REFUSED,
 }
 _WAITING_TO_START = (None, Reason.QUEUED, Reason.WAITING_FOR_TURN, Reason.DRAINING)
 
@@ -42,10 +41,10 @@ def progress_of(challenge: Challenge, obj: ChallengeObject) -> Progress:
     stage: str
     if status.state in FINAL_STATES:
         stage = status.state
-        if status.state == Outcome.VALID:
+        if status.state == Verdict.VALID:
             reason = Reason.VALID
         elif not (reason and reason.is_fault):
-            reason = _FAILURES[Outcome(status.state)]
+            reason = _FAILURES[Verdict(status.state)]
     elif challenge.deleting:
         stage = Stage.CLEANING
     elif reason is Reason.READY:

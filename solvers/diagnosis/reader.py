@@ -12,7 +12,7 @@ from solvers.kube import kinds
 from solvers.kube.api import Api, Transport
 from solvers.kube.errors import ApiError
 from solvers.kube.kinds import Kind
-from solvers.kube.objects import Object, Untyped
+from solvers.model.resources import Object, Untyped
 
 T = TypeVar("T", bound=Object)
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from solvers.diagnosis.chain import Chain, State, walk
-from solvers.reasons import Reason
-from solvers.text import printable
+from solvers.model.reasons import Reason
+from solvers.model.text import printable
 
 ROUTES = ("Ingress", "HTTPRoute")
 _OBJECTS = ("Pod", "Service", *ROUTES)

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from solvers.challenge import is_ip_address
 from solvers.diagnosis.fields import dig, list_at
-from solvers.dns01.names import is_within
+from solvers.model.challenge import is_ip_address
+from solvers.model.dns_names import is_within
 
 
 def pick_solver(

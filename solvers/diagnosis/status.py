@@ -7,9 +7,7 @@ from typing import Any
 
 import msgspec
 
-from solvers.challenge import FINAL_STATES, Source, Type
 from solvers.clock import Clock
-from solvers.controller.sources import KINDS, read_challenge
 from solvers.diagnosis.progress import progress_of
 from solvers.diagnosis.reader import Hidden, Reader
 from solvers.diagnosis.scene import PATIENCE
@@ -18,10 +16,12 @@ from solvers.http01.pods import is_ready
 from solvers.kube import kinds
 from solvers.kube.cache import Cache
 from solvers.kube.errors import ApiError
-from solvers.kube.objects import ChallengeObject, Pod
+from solvers.kube.sources import KINDS, read_challenge
 from solvers.kube.watch import Watch
-from solvers.reasons import Reason
-from solvers.text import timestamp
+from solvers.model.challenge import FINAL_STATES, Source, Type
+from solvers.model.reasons import Reason
+from solvers.model.resources import ChallengeObject, Pod
+from solvers.model.text import timestamp
 
 
 class Row(msgspec.Struct, rename="camel", frozen=True):

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from solvers.diagnosis.fields import list_at, text_at
 from solvers.diagnosis.reader import CERTIFICATE, REQUEST, Hidden, Reader
-from solvers.dns01.names import canonical, parent
 from solvers.kube import kinds
 from solvers.kube.kinds import Kind
-from solvers.text import printable
+from solvers.model.dns_names import canonical, parent
+from solvers.model.text import printable
 
 LINEAGE: tuple[Kind[Any], ...] = (CERTIFICATE, REQUEST, kinds.ORDER, kinds.CHALLENGE)
 _KINDS: tuple[Kind[Any], ...] = (*LINEAGE, kinds.SOLVER_CHALLENGE)

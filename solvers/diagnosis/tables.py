@@ -15,7 +15,7 @@ from solvers.diagnosis.chain import State
 from solvers.diagnosis.remedies import quoted
 from solvers.diagnosis.status import Board, Row
 from solvers.diagnosis.terminal import age, colour, cut, mark, safe
-from solvers.reasons import Reason
+from solvers.model.reasons import Reason
 
 _GAP = "  "
 _REDRAW_SECONDS = 1.0

@@ -4,7 +4,7 @@ from rich.console import Console
 from rich.text import Text
 
 from solvers.diagnosis.chain import State
-from solvers.text import printable
+from solvers.model.text import printable
 
 _MARKS = {
     State.OK: ("✓", "+", "green"),

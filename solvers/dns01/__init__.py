@@ -2,9 +2,9 @@
 
 from solvers.dns01.account import Account
 from solvers.dns01.engine import Engine
-from solvers.dns01.names import challenge_name
-from solvers.dns01.placement import Entry
 from solvers.dns01.publication import Publication
-from solvers.dns01.settings import Settings
+from solvers.model.dns01_options import Dns01Settings
+from solvers.model.dns_names import challenge_name
+from solvers.model.journal import Entry
 
-__all__ = ["Account", "Engine", "Entry", "Publication", "Settings", "challenge_name"]
+__all__ = ["Account", "Dns01Settings", "Engine", "Entry", "Publication", "challenge_name"]

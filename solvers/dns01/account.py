@@ -14,7 +14,7 @@ from providers.errors import ProviderError, ProviderTimeout, RecordRejected, Thr
 from providers.runtime import Client
 from solvers.clock import Clock
 from solvers.dns01.failures import blocked_by, delay_after, jitter
-from solvers.reasons import Blocked, Reason
+from solvers.model.reasons import Fault, Reason
 
 Action = Literal["add", "remove"]
 ResultT = TypeVar("ResultT")
@@ -38,7 +38,7 @@ class Change:
     in_sync: bool = False
     polls: int = 0
     next_poll: float = 0.0
-    failure: Blocked | None = None
+    failure: Fault | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,10 +130,10 @@ class Account:
             wait = (
                 0.25 if change.next_poll == math.inf else change.next_poll - self._clock.monotonic()
             )
-            why = change.failure or Blocked(
+            why = change.failure or Fault(
                 Reason.SETTLING, f"Waiting for {self.name} to report the change on all its servers."
             )
-            raise Blocked(why.reason, why.message, wait)
+            raise Fault(why.reason, why.message, wait)
 
     async def close(self) -> None:
         workers = [zone.worker for zone in self._zones.values() if zone.worker]

@@ -12,12 +12,12 @@ from providers.runtime import Client
 from solvers.clock import Clock
 from solvers.dns01.account import Account
 from solvers.dns01.ledger import Ledger, Visit
-from solvers.dns01.names import canonical
-from solvers.dns01.placement import Entry
 from solvers.dns01.publication import Publication
-from solvers.dns01.settings import Server, Settings
 from solvers.dns01.transport import Transport
 from solvers.dns01.view import View
+from solvers.model.dns01_options import Dns01Settings, Server
+from solvers.model.dns_names import canonical
+from solvers.model.journal import Entry
 
 _VIEWS_KEPT = 256
 _COUNTERS: WeakKeyDictionary[CollectorRegistry, Counter] = WeakKeyDictionary()
@@ -45,7 +45,7 @@ class Engine:
         """Make one for each set of credentials. Closing it closes the client."""
         return Account(name, client, self._clock, self._calls, self._may_write)
 
-    def open(self, name: str, value: str, settings: Settings, realm: str = "") -> Publication:
+    def open(self, name: str, value: str, settings: Dns01Settings, realm: str = "") -> Publication:
         """`name` is the one that the CA asks for. Raises ValueError if it is not a DNS name.
 
         `realm` names the service that is written to. Those who use a service of their own for
@@ -54,7 +54,7 @@ class Engine:
         name = canonical(name)
         return Publication(self._clock, self._ledger, self.view, name, value, settings, realm)
 
-    def resume(self, entry: Entry, settings: Settings, realm: str = "") -> Publication:
+    def resume(self, entry: Entry, settings: Dns01Settings, realm: str = "") -> Publication:
         """Take up a stored entry. Resume them all before using any: they share values and slots."""
         publication = self.open(entry.origin, entry.value, settings, realm)
         publication.recall(entry)
@@ -65,7 +65,7 @@ class Engine:
         visit = Visit(realm, entry.value, -math.inf, self._clock.monotonic(), cached_for)
         self._ledger.note_visit(entry.name, visit)
 
-    def view(self, settings: Settings) -> View:
+    def view(self, settings: Dns01Settings) -> View:
         return self._view_through(settings.nameservers, settings.recursive_only)
 
     async def close(self) -> None:

@@ -4,7 +4,7 @@ import random
 import re
 
 from providers.errors import ProviderError
-from solvers.reasons import Blocked, Reason
+from solvers.model.reasons import Fault, Reason
 
 _FIRST_DELAY = 2.0
 _MAX_DELAY = 60.0
@@ -28,8 +28,8 @@ def stable(text: str) -> str:
     return _VOLATILE.sub(lambda match: match["owner"] or (match["label"] or "") + "<varies>", text)
 
 
-def blocked_by(error: ProviderError, retry_after: float | None = None) -> Blocked:
-    return Blocked(Reason(error.reason), stable(str(error)), retry_after)
+def blocked_by(error: ProviderError, retry_after: float | None = None) -> Fault:
+    return Fault(Reason(error.reason), stable(str(error)), retry_after)
 
 
 def jitter() -> float:

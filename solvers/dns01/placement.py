@@ -5,39 +5,16 @@ from contextlib import suppress
 
 import msgspec
 
-from providers import TxtRecord
 from providers.errors import ProviderError
 from solvers.dns01.account import Account
 from solvers.dns01.failures import blocked_by
-from solvers.dns01.names import PREFIX, is_within
-from solvers.dns01.settings import Settings
 from solvers.dns01.view import Node, View
-from solvers.reasons import Blocked, Reason
+from solvers.model.dns01_options import Dns01Settings
+from solvers.model.dns_names import PREFIX, is_within
+from solvers.model.journal import Entry
+from solvers.model.reasons import Fault, Reason
 
 MAX_CNAMES = 8
-
-
-class Entry(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
-    """A value that may have been written, and where. This is stored data."""
-
-    origin: str
-    """The name that the CA asks for."""
-    name: str
-    zone: str
-    """Empty for a value that someone else wrote, until its place has been looked up."""
-    value: str
-    ttl: int
-    slot: str | None = None
-    """For a provider that holds few values: the name whose slots this one uses."""
-    older: tuple[str, ...] = ()
-    """The values that were in those slots first, and so are evicted before this one."""
-
-    @property
-    def record(self) -> TxtRecord:
-        return TxtRecord(self.name, self.value, self.ttl, self.origin.removeprefix(PREFIX))
-
-    def __str__(self) -> str:
-        return f'{self.name}. TXT "{self.value}"' + (f" in zone {self.zone}" if self.zone else "")
 
 
 class Chain:
@@ -62,8 +39,8 @@ class Chain:
 
 
 async def place(
-    view: View, account: Account, origin: str, value: str, settings: Settings
-) -> tuple[Entry, Blocked | None]:
+    view: View, account: Account, origin: str, value: str, settings: Dns01Settings
+) -> tuple[Entry, Fault | None]:
     """The entry, and a warning if writing it has a side effect."""
     capabilities = account.capabilities
     ttl = capabilities.ttl if settings.ttl is None else settings.ttl
@@ -71,13 +48,13 @@ async def place(
     has_slots = capabilities.values_per_name is not None
     try:
         delegated = await _delegation(account, entry) is not None
-    except Blocked:
+    except Fault:
         # The provider may know the name only by where its CNAME leads.
         delegated = True
     chain = Chain(origin)
     try:
         await chain.walk(lambda _: view, settings.follow_cnames or delegated)
-    except Blocked:
+    except Fault:
         if settings.follow_cnames or not (settings.zone or (delegated and not settings.check)):
             raise
     if chain.nodes:
@@ -86,7 +63,7 @@ async def place(
     target = await _delegation(account, entry) if delegated else None
     if target and settings.check and target not in chain.nodes:
         found = f"It points to {entry.name} now. " if entry.name != origin else ""
-        raise Blocked(
+        raise Fault(
             Reason.DELEGATION_MISSING,
             f"{account.name} serves this challenge at another name. {found}"
             f"Create this record: {origin}. CNAME {target}.",
@@ -94,7 +71,7 @@ async def place(
     if target:
         entry = msgspec.structs.replace(entry, name=target)
     elif not is_within(entry.name, entry.zone):
-        raise Blocked(
+        raise Fault(
             Reason.INVALID_SETTING,
             f"{entry.name} is not in the zone that was set by hand, {entry.zone}.",
         )
@@ -103,8 +80,8 @@ async def place(
     return entry, await _shadow_warning(view, entry, chain.nodes.get(origin))
 
 
-def too_many_cnames(origin: str) -> Blocked:
-    return Blocked(
+def too_many_cnames(origin: str) -> Fault:
+    return Fault(
         Reason.CNAME_LOOP,
         f"The CNAME records that start at {origin} form a loop, or a chain of more than "
         f"{MAX_CNAMES}. Make them end at a name that can hold a TXT record.",
@@ -118,12 +95,12 @@ async def _delegation(account: Account, entry: Entry) -> str | None:
         raise blocked_by(error) from None
 
 
-async def _shadow_warning(view: View, entry: Entry, node: Node | None) -> Blocked | None:
+async def _shadow_warning(view: View, entry: Entry, node: Node | None) -> Fault | None:
     domain = entry.record.domain
     if node and node.answered and entry.name == PREFIX + domain:
-        with suppress(Blocked):
+        with suppress(Fault):
             if await view.rests_on_wildcard(domain, node.zone):
-                return Blocked(
+                return Fault(
                     Reason.WILDCARD_SHADOWED,
                     f"{domain} seems to resolve only through a wildcard, which stops covering it "
                     f"while the TXT record exists. Give {domain} a record of its own.",

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from solvers.dns01.placement import MAX_CNAMES, Entry, too_many_cnames
+from solvers.dns01.placement import MAX_CNAMES, too_many_cnames
 from solvers.dns01.view import View
+from solvers.model.journal import Entry
 
 
 @dataclass(slots=True)

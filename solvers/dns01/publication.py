@@ -1,6 +1,6 @@
 """One TXT value, from finding its place to removing it.
 
-Each method does what is due and returns, or raises `Blocked` with the time to call again. Calls on
+Each method does what is due and returns, or raises `Fault` with the time to call again. Calls on
 one publication must not overlap, but any of them may be cancelled.
 """
 
@@ -14,13 +14,14 @@ from providers.errors import ProviderTimeout
 from solvers.clock import Clock
 from solvers.dns01.account import Account, Change, Outcome
 from solvers.dns01.ledger import CACHE_SLACK, Ledger, Visit
-from solvers.dns01.placement import Entry, place
+from solvers.dns01.placement import place
 from solvers.dns01.readiness import Readiness
-from solvers.dns01.settings import Settings
 from solvers.dns01.slot_use import SlotUse
 from solvers.dns01.view import View
 from solvers.dns01.writer import Writer, may_have_landed
-from solvers.reasons import Blocked, Reason
+from solvers.model.dns01_options import Dns01Settings
+from solvers.model.journal import Entry
+from solvers.model.reasons import Fault, Reason
 
 Save = Callable[[Entry], Awaitable[object]]
 
@@ -32,10 +33,10 @@ class Publication:
         self,
         clock: Clock,
         ledger: Ledger,
-        views: Callable[[Settings], View],
+        views: Callable[[Dns01Settings], View],
         name: str,
         value: str,
-        settings: Settings,
+        settings: Dns01Settings,
         realm: str,
     ) -> None:
         self.realm = realm
@@ -43,7 +44,7 @@ class Publication:
         self.value = value
         self.settings = settings
         self.entry: Entry | None = None
-        self.warning: Blocked | None = None
+        self.warning: Fault | None = None
         self.sibling_wait = 0.0
         """How long to expect a second value at this name, as for an apex and its wildcard."""
         self.may_land_late = False
@@ -65,7 +66,7 @@ class Publication:
         if entry.slot:
             self._ledger.slots(self.realm, entry.slot).recall(entry.value, entry.older)
 
-    def configure(self, settings: Settings) -> None:
+    def configure(self, settings: Dns01Settings) -> None:
         if settings != self.settings:
             self.settings, self._placed = settings, None
             self._writer.reset()
@@ -99,14 +100,14 @@ class Publication:
                 await self._start_add(account, save)
             if self._writer.pending:
                 await self._finish_add(account, patience)
-        except Blocked as blocked:
+        except Fault as blocked:
             self._failing = blocked.reason is not Reason.PRESENTING
             raise self._readiness.honest(blocked) from None
 
     async def verify(self) -> None:
         """Return only if DNS shows the value now, and no cache can hide it from the CA."""
         if not (self._written and self.entry):
-            raise Blocked(Reason.PRESENTING, "Waiting for the DNS provider.", retry_after=0.1)
+            raise Fault(Reason.PRESENTING, "Waiting for the DNS provider.", retry_after=0.1)
         # The waits cost no queries, and the check must be the last thing before the CA comes.
         self._require_waits_over(self.entry)
         await self._readiness.require(self._views(self.settings), self.entry, self.settings)
@@ -163,7 +164,7 @@ class Publication:
         view = self._views(self.settings)
         try:
             entry, self.warning = await place(view, account, self.name, self.value, self.settings)
-        except Blocked as failure:
+        except Fault as failure:
             raise self._writer.back_off(failure) from None
         return entry
 
@@ -183,7 +184,7 @@ class Publication:
             slot = SlotUse(self._clock, slots, view, self.settings, capacity)
             try:
                 held = await slot.holds(self.value, self.touched)
-            except Blocked as failure:
+            except Fault as failure:
                 raise self._writer.back_off(failure) from None
             if held:
                 await self._save(entry, save)
@@ -231,7 +232,7 @@ class Publication:
         if self.touched:
             try:
                 await self._remove(account, old, None)
-            except Blocked:
+            except Fault:
                 if await self.is_visible() is not False:
                     raise
                 self._writer.reset()
@@ -291,7 +292,7 @@ class Publication:
                 f"The CA was sent to {entry.name} before this value was there. "
                 "Waiting out the TTL, since its resolver may still hold the old values."
             )
-            raise Blocked(Reason.SETTLING, message, wait)
+            raise Fault(Reason.SETTLING, message, wait)
         siblings = others + self._ledger.others(self.name, self)
         absent = not siblings and not self._ledger.visits(entry.name)
         lagging = any(
@@ -300,4 +301,4 @@ class Publication:
         hold = self.sibling_wait if absent else _SIBLING_LAG if lagging else 0
         if now - ready_at < hold and not self._visit:
             message = f"Waiting for the other value at {entry.name}, so that the CA sees both."
-            raise Blocked(Reason.SETTLING, message, max(0.05, (now - ready_at) / 4))
+            raise Fault(Reason.SETTLING, message, max(0.05, (now - ready_at) / 4))

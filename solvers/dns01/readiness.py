@@ -5,12 +5,12 @@ import math
 from solvers.clock import Clock
 from solvers.dns01.account import Account, Change
 from solvers.dns01.failures import delay_after
-from solvers.dns01.placement import Entry
 from solvers.dns01.propagation import Survey, survey
-from solvers.dns01.settings import Settings
 from solvers.dns01.view import View
-from solvers.reasons import Blocked, Reason
-from solvers.text import timestamp
+from solvers.model.dns01_options import Dns01Settings
+from solvers.model.journal import Entry
+from solvers.model.reasons import Fault, Reason
+from solvers.model.text import timestamp
 
 # A record that is missing for less than this is on its way, which is nobody's fault.
 _NORMAL_LAG = 10.0
@@ -51,7 +51,7 @@ class Readiness:
         """That of the set as it is served, which foreign values can make longer than ours."""
         self.vanished = False
 
-    def written(self, account: Account, change: Change | None, settings: Settings) -> None:
+    def written(self, account: Account, change: Change | None, settings: Dns01Settings) -> None:
         self._account, self._change, self.vanished = account, change, False
         self._checked_from = self._clock.monotonic() + settings.first_check_delay
         self._writes += 1
@@ -64,19 +64,19 @@ class Readiness:
         self._seen_at = self.ready_at = -math.inf
         return True
 
-    async def require(self, view: View, entry: Entry, settings: Settings) -> None:
+    async def require(self, view: View, entry: Entry, settings: Dns01Settings) -> None:
         assert self._account
         try:
             if (wait := self._checked_from - self._clock.monotonic()) > 0:
-                raise Blocked(Reason.SETTLING, "Waiting out the delay before the check.", wait)
+                raise Fault(Reason.SETTLING, "Waiting out the delay before the check.", wait)
             if self._change:
                 await self._account.require_in_sync(self._change)
-        except Blocked as waiting:
+        except Fault as waiting:
             raise self.honest(waiting) from None
         try:
             found = await survey(view, entry)
-        except Blocked as failure:
-            raise Blocked(failure.reason, failure.message, max(1.0, self._interval())) from None
+        except Fault as failure:
+            raise Fault(failure.reason, failure.message, max(1.0, self._interval())) from None
         if found.lacking:
             missing = self._missing(found, entry)
             self._fault = (missing.reason, missing.message) if missing.reason.is_fault else None
@@ -90,13 +90,13 @@ class Readiness:
             settle = 0.0 if self._change else self._account.capabilities.settle_seconds
         if (wait := self._seen_at + settle - now) > 0:
             message = f"The TXT record is visible. Giving it {settle:g} s to reach every site."
-            raise Blocked(Reason.SETTLING, message, wait)
+            raise Fault(Reason.SETTLING, message, wait)
         self.ready_at = now if self.ready_at is None else self.ready_at
 
-    def honest(self, waiting: Blocked) -> Blocked:
+    def honest(self, waiting: Fault) -> Fault:
         """Writing a missing record again is no progress until DNS shows that it helped."""
         if self._fault and not waiting.reason.is_fault:
-            return Blocked(*self._fault, waiting.retry_after)
+            return Fault(*self._fault, waiting.retry_after)
         return waiting
 
     def _interval(self) -> float:
@@ -105,7 +105,7 @@ class Readiness:
             self._missing_since = now
         return min(max(0.1, (now - self._missing_since) / 4), _MAX_CHECK_INTERVAL)
 
-    def _missing(self, found: Survey, entry: Entry) -> Blocked:
+    def _missing(self, found: Survey, entry: Entry) -> Fault:
         now, interval = self._clock.monotonic(), self._interval()
         was_seen, self._seen_at, self.ready_at = self._seen_at is not None, None, None
         patience = delay_after(self._writes, _FIRST_REWRITE, _MAX_REWRITE_INTERVAL)
@@ -118,7 +118,7 @@ class Readiness:
                 f"The TXT record at {entry.name} keeps disappearing, and is written again with "
                 "back-off. Make whatever else manages the zone ignore _acme-challenge names."
             )
-            return Blocked(Reason.CHANGE_REVERTED, message, patience)
+            return Fault(Reason.CHANGE_REVERTED, message, patience)
         if found.denied_for:
             # The time is fixed when first seen, since each new text costs the caller a write.
             if self._denied_until < self._clock.now():
@@ -128,7 +128,7 @@ class Readiness:
                 f"negative TTL runs until {timestamp(self._denied_until)}. Delay the first check "
                 "until the record is out, or turn recursive-only mode off."
             )
-            return Blocked(Reason.RECORD_NOT_VISIBLE, message, interval)
+            return Fault(Reason.RECORD_NOT_VISIBLE, message, interval)
         if interval < _NORMAL_LAG / 4:
-            return Blocked(Reason.PRESENTING, "Waiting for the TXT record to spread.", interval)
-        return Blocked(Reason.RECORD_NOT_VISIBLE, found.describe(entry), interval)
+            return Fault(Reason.PRESENTING, "Waiting for the TXT record to spread.", interval)
+        return Fault(Reason.RECORD_NOT_VISIBLE, found.describe(entry), interval)

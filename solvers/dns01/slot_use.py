@@ -3,10 +3,10 @@
 from collections.abc import Callable
 
 from solvers.clock import Clock
-from solvers.dns01.settings import Settings
 from solvers.dns01.slots import Slots
 from solvers.dns01.view import View
-from solvers.reasons import Blocked, Reason
+from solvers.model.dns01_options import Dns01Settings
+from solvers.model.reasons import Fault, Reason
 
 
 class SlotUse:
@@ -15,7 +15,7 @@ class SlotUse:
         clock: Clock,
         slots: Callable[[], Slots],
         view: View,
-        settings: Settings,
+        settings: Dns01Settings,
         capacity: int,
     ) -> None:
         """`slots` is called anew after each wait, since idle ones are dropped."""
@@ -35,7 +35,7 @@ class SlotUse:
         elif slots.needs_look or in_doubt:
             shown = await self._view.values(self._name)
             if shown is None and self._settings.check:
-                raise Blocked(
+                raise Fault(
                     Reason.DNS_LOOKUP_FAILED,
                     f"No server shows the values at {self._name}, and a write might evict one "
                     "that is in use. Check its delegation.",

@@ -6,7 +6,7 @@ count of the writes that came after it.
 
 from collections.abc import Collection
 
-from solvers.reasons import Blocked, Reason
+from solvers.model.reasons import Fault, Reason
 
 # acme-dns keeps ages in whole seconds, and cannot order two writes within one.
 SPACING = 1.1
@@ -50,7 +50,7 @@ class Slots:
     def require_room(self, value: str, capacity: int) -> None:
         if any(newer >= capacity - 1 for newer in self._newer.values()):
             kept = f"its last {capacity} values" if capacity > 1 else "one value"
-            raise Blocked(
+            raise Fault(
                 Reason.WAITING_FOR_SLOT,
                 f"{self.name} keeps only {kept}, and a write would evict one that is in use. "
                 "This one is written when that challenge has finished.",
@@ -58,7 +58,7 @@ class Slots:
             )
         if self._writer is not None or value in self._newer:
             message = f"Waiting for another write to {self.name} to end."
-            raise Blocked(Reason.PRESENTING, message, retry_after=0.5)
+            raise Fault(Reason.PRESENTING, message, retry_after=0.5)
 
     def begin(self, value: str, capacity: int) -> None:
         """One write at a time, until it is known to have landed or not: else the order is lost."""

@@ -15,7 +15,7 @@ from dns.rdatatype import RdataType
 
 from solvers.clock import Clock
 from solvers.dns01 import udp
-from solvers.dns01.settings import Server
+from solvers.model.dns01_options import Server
 
 _UDP_TIMEOUTS = (1.0, 2.0)
 _STREAM_TIMEOUT = 4.0

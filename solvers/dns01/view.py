@@ -18,10 +18,10 @@ from dns.rrset import RRset
 
 from solvers.clock import Clock
 from solvers.dns01.cache import Cache
-from solvers.dns01.names import PREFIX, is_within, parent, text_of
-from solvers.dns01.settings import Server
 from solvers.dns01.transport import NoAnswer, Transport
-from solvers.reasons import Blocked, Reason
+from solvers.model.dns01_options import Server
+from solvers.model.dns_names import PREFIX, is_within, parent, text_of
+from solvers.model.reasons import Fault, Reason
 
 # Delegations change, whatever their TTL says.
 _MAX_CACHE_SECONDS = 60
@@ -73,7 +73,7 @@ class View:
         if not self.recursive_only:
             self._nodes.forget(name)
             # Port 53 may be closed to us. The check will say so, if there is one.
-            with suppress(Blocked):
+            with suppress(Fault):
                 return await self._authoritative_node(name)
         alias, answered = None, True
         if need_alias:
@@ -114,14 +114,14 @@ class View:
         zone = (await self._authoritative_node(name)).zone
         try:
             return await self._read_from(await self._servers_of(zone), name, f"server of {zone}")
-        except Blocked:
+        except Fault:
             self._nodes.forget(name)
             self._servers.forget(zone)
             raise
 
     async def values(self, name: str) -> set[str] | None:
         """Those that any server shows at exactly this name; None if none can be asked."""
-        with suppress(Blocked):
+        with suppress(Fault):
             return {value for sighting in await self.read(name) for value in sighting.values}
         return None
 
@@ -144,7 +144,7 @@ class View:
         async def load() -> tuple[Node, float]:
             try:
                 zone = await self._zone_of(parent(name) or name)
-            except Blocked:
+            except Fault:
                 # The resolver may serve nothing but a zone that was delegated at this very name.
                 zone = await self._zone_of(name)
             referral = None
@@ -156,13 +156,13 @@ class View:
                     zone = (not alias and _closest(reply, name, SOA)) or zone
                     return Node(zone, alias, reply.rcode() == dns.rcode.NOERROR), _MAX_CACHE_SECONDS
                 zone, referral = _closest(reply, name, NS), reply
-            raise Blocked(Reason.DNS_LOOKUP_FAILED, f"{name} is delegated too many times.")
+            raise Fault(Reason.DNS_LOOKUP_FAILED, f"{name} is delegated too many times.")
 
         return await self._nodes.get(name, load)
 
     async def _ask_about(self, name: str, rdtype: RdataType, zone: str) -> Message:
         if not self.recursive_only:
-            with suppress(Blocked):
+            with suppress(Fault):
                 return await self._ask_zone(zone, name, rdtype)
         return await self.resolve(name, rdtype)
 
@@ -189,7 +189,7 @@ class View:
             replies = [referral] if referral else []
             try:
                 replies.insert(0, await self.resolve(zone, NS))
-            except Blocked:
+            except Fault:
                 if not referral:
                     raise
             for reply in replies:
@@ -206,7 +206,7 @@ class View:
     async def _addresses(self, host: str, delegation: Message) -> set[str]:
         rrsets = []
         for rdtype in (A, AAAA):
-            with suppress(Blocked):
+            with suppress(Fault):
                 rrsets += [
                     r for r in (await self.resolve(host, rdtype)).answer if r.rdtype == rdtype
                 ]
@@ -219,7 +219,7 @@ class View:
             if zone := await self._zone_shown_at(candidate):
                 return zone
             candidate = parent(candidate)
-        raise Blocked(
+        raise Fault(
             Reason.ZONE_NOT_FOUND,
             f"The resolvers know no zone that holds {name}. "
             "Check its delegation, choose other name servers, or set the zone by hand.",
@@ -246,16 +246,14 @@ class View:
         raise self._unanswered("resolver", name.removeprefix(_PROBE), failures)
 
     @staticmethod
-    def _unanswered(kind: str, name: str, failures: list[str]) -> Blocked:
+    def _unanswered(kind: str, name: str, failures: list[str]) -> Fault:
         remedy = (
             "Check the name servers that are set for DNS-01."
             if kind == "resolver"
             else "Check the delegation; if port 53 is closed from here, use recursive-only mode."
         )
         detail = "; ".join(sorted(failures)[:3]) or "none is configured"
-        return Blocked(
-            Reason.DNS_LOOKUP_FAILED, f"No {kind} answers for {name} ({detail}). {remedy}"
-        )
+        return Fault(Reason.DNS_LOOKUP_FAILED, f"No {kind} answers for {name} ({detail}). {remedy}")
 
 
 def _rrset(section: Sequence[RRset], name: str, rdtype: RdataType) -> RRset | None:

@@ -8,8 +8,8 @@ from providers.errors import ProviderError, ProviderTimeout, Throttled
 from solvers.clock import Clock
 from solvers.dns01.account import Account, Action, Outcome
 from solvers.dns01.failures import blocked_by, delay_after, jitter
-from solvers.dns01.placement import Entry
-from solvers.reasons import Blocked, Reason
+from solvers.model.journal import Entry
+from solvers.model.reasons import Fault, Reason
 
 
 def may_have_landed(outcome: Outcome) -> bool:
@@ -35,7 +35,7 @@ class Writer:
         self.reset()
 
     def reset(self) -> None:
-        self._failure: Blocked | None = None
+        self._failure: Fault | None = None
         self._failures = 0
         self._retry_at = 0.0
         self._batch_limit: int | None = None
@@ -46,14 +46,14 @@ class Writer:
             self._account = account
             self.reset()
         if self._failure and (wait := self._retry_at - self._clock.monotonic()) > 0.001:
-            raise Blocked(self._failure.reason, self._failure.message, wait)
+            raise Fault(self._failure.reason, self._failure.message, wait)
 
-    def back_off(self, failure: Blocked, spread: float | None = None) -> Blocked:
+    def back_off(self, failure: Fault, spread: float | None = None) -> Fault:
         self._failures += 1
         wait = max(failure.retry_after or 0, delay_after(self._failures, spread=spread or jitter()))
-        self._failure = Blocked(failure.reason, failure.message)
+        self._failure = Fault(failure.reason, failure.message)
         self._retry_at = self._clock.monotonic() + wait
-        return Blocked(failure.reason, failure.message, wait)
+        return Fault(failure.reason, failure.message, wait)
 
     def start(
         self, account: Account, action: Action, entry: Entry, wanted: Callable[[], bool]
@@ -65,7 +65,7 @@ class Writer:
         assert self.pending
         done, _ = await asyncio.wait([self.pending], timeout=patience)
         if not done:
-            raise Blocked(Reason.PRESENTING, "Waiting for the DNS provider.", retry_after=0.1)
+            raise Fault(Reason.PRESENTING, "Waiting for the DNS provider.", retry_after=0.1)
         self.pending = None
         return done.pop().result()
 

@@ -10,7 +10,7 @@ import dns.asyncresolver
 import dns.exception
 import dns.nameserver
 
-from solvers.challenge import is_ip_address
+from solvers.model.challenge import is_ip_address
 
 _LOOKUP_TIMEOUT = 10.0
 # Its own threads, so that names which never resolve starve no other blocking call.

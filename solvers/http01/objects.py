@@ -4,7 +4,8 @@ import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from solvers.challenge import (
+from solvers.kube import kinds
+from solvers.model.challenge import (
     INSTALL_LABEL,
     KEY_LABEL,
     Challenge,
@@ -12,8 +13,7 @@ from solvers.challenge import (
     is_ip_address,
     object_name,
 )
-from solvers.http01.entry import Http01Entry
-from solvers.http01.settings import (
+from solvers.model.http01_options import (
     GatewayRouting,
     Http01Settings,
     IngressRouting,
@@ -21,9 +21,9 @@ from solvers.http01.settings import (
     PodSpec,
     Routing,
 )
-from solvers.kube import kinds
-from solvers.kube.api import Manifest
-from solvers.reasons import Blocked, Reason
+from solvers.model.journal import Http01Entry
+from solvers.model.reasons import Fault, Reason
+from solvers.model.resources import Manifest
 
 # cert-manager's labels and port, which NetworkPolicies rely on.
 SOLVER_LABEL = "acme.cert-manager.io/http01-solver"
@@ -73,7 +73,7 @@ class Blueprint:
     def pod(self, routing: Routing) -> Manifest:
         defaults = self._defaults
         if not defaults.image:
-            raise Blocked(
+            raise Fault(
                 Reason.INVALID_SETTING,
                 "The controller has no image for solver pods. Start it with --solver-image.",
             )

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from solvers import backoff
-from solvers.http01.entry import Slot
-from solvers.kube.objects import Meta
+from solvers.model.journal import Slot
+from solvers.model.resources import Meta
 
 # Past its own grace period. Solver objects hold no state, so nothing is lost by force.
 TERMINATION_PATIENCE = 10.0

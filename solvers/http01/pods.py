@@ -1,8 +1,8 @@
 """What a solver pod's status means for its challenge."""
 
-from solvers.kube.objects import ContainerStatus, Pod, condition
-from solvers.reasons import Blocked, Reason
-from solvers.text import printable
+from solvers.model.reasons import Fault, Reason
+from solvers.model.resources import ContainerStatus, Pod, condition
+from solvers.model.text import printable
 
 _PULL_FAILURES = {
     "ErrImagePull",
@@ -49,12 +49,12 @@ def disruption(pod: Pod) -> str:
     return printable(f"{reason}: {message}" if message else reason, 200) if reason else ""
 
 
-def trouble(pod: Pod, now: float) -> Blocked | None:
+def trouble(pod: Pod, now: float) -> Fault | None:
     """What keeps a pod that is not ready from starting; None while it is merely on its way."""
     name = f"Pod {pod.metadata.name}"
     scheduled = condition(pod.status.conditions, "PodScheduled")
     if scheduled.status == "False":
-        return Blocked(
+        return Fault(
             Reason.POD_UNSCHEDULABLE,
             f"{name} is not scheduled: {printable(scheduled.message or scheduled.reason)} Set "
             "tolerations or nodeSelector in the solver's podTemplate or --solver-pod-template.",
@@ -64,19 +64,19 @@ def trouble(pod: Pod, now: float) -> Blocked | None:
             return found
     if now - pod.metadata.created > _START_PATIENCE:
         detail = printable(condition(pod.status.conditions, "Ready").message) or "no cause given"
-        return Blocked(
+        return Fault(
             Reason.CONTAINER_FAILING,
             f"{name} is still not ready ({detail}). See its Events with `kubectl describe pod`.",
         )
     return None
 
 
-def _container_trouble(pod: Pod, container: ContainerStatus) -> Blocked | None:
+def _container_trouble(pod: Pod, container: ContainerStatus) -> Fault | None:
     # The kubelet flips between words for one fault, so only stable ones are quoted.
     waiting = container.state.waiting
     subject = f"Container {container.name} of pod {pod.metadata.name}"
     if waiting and waiting.reason in _PULL_FAILURES:
-        return Blocked(
+        return Fault(
             Reason.IMAGE_PULL_FAILED,
             f"{subject} cannot pull the image {printable(container.image)}. Correct "
             f"--solver-image, or put a pull secret in namespace {pod.metadata.namespace} and list "
@@ -84,13 +84,13 @@ def _container_trouble(pod: Pod, container: ContainerStatus) -> Blocked | None:
         )
     ended = container.state.terminated or container.last_state.terminated
     if ended and ended.exit_code and not container.ready:
-        return Blocked(
+        return Fault(
             Reason.CONTAINER_FAILING,
             f"{subject} exits with code {ended.exit_code} ({printable(ended.reason)}). "
             "See its log with `kubectl logs --previous`.",
         )
     if waiting and waiting.reason not in _STARTING:
-        return Blocked(
+        return Fault(
             Reason.CONTAINER_FAILING,
             f"{subject} cannot start: {printable(waiting.message or waiting.reason)}. Correct the "
             "podTemplate's securityContext, or whatever added the container.",

@@ -12,14 +12,14 @@ from dataclasses import dataclass, field
 from urllib.parse import SplitResult, quote, urljoin, urlsplit
 from urllib.request import getproxies_environment, proxy_bypass
 
-from solvers.challenge import is_ip_address
 from solvers.clock import Clock
 from solvers.http01.addresses import Resolver
 from solvers.http01.fetch import BODY_LIMIT, Dial, Failure, FetchFailed, Page, fetch
 from solvers.http01.objects import PORT, SOLVER_LABEL, challenge_url
-from solvers.http01.settings import Detour
 from solvers.http01.sockets import host_and_port
-from solvers.reasons import Blocked, Reason
+from solvers.model.challenge import is_ip_address
+from solvers.model.http01_options import Detour
+from solvers.model.reasons import CheckFailed, Fault, Reason
 
 # With one replica in three lagging, thirty probes all miss it five times in a million.
 _WAVES = 3
@@ -29,17 +29,6 @@ _BETWEEN_PACED_PROBES = 1.0
 _MAX_ADDRESSES = 32
 _MAX_REDIRECTS = 10
 _REDIRECTS = (301, 302, 307, 308)
-
-
-class CheckFailed(Blocked):
-    """Says what the probe met."""
-
-    addresses: Sequence[str] = ()
-    """What the name resolved to; empty if the probe went another way."""
-    inconclusive = False
-    """The fault may be our network's alone."""
-    after_a_pass = False
-    """A single request passed, so a rate limit may be what failed the many."""
 
 
 @dataclass
@@ -67,7 +56,7 @@ class SelfCheck:
         self._timeout = timeout
         self._proxies = getproxies_environment()
 
-    async def run(self, name: str, token: str, answer: str, detour: Detour) -> Blocked | None:
+    async def run(self, name: str, token: str, answer: str, detour: Detour) -> Fault | None:
         """Raises `CheckFailed`. Returns a warning if some address could not be tried."""
         run = _Run(urlsplit(challenge_url(name, token)), answer.encode(), detour)
         try:
@@ -83,7 +72,7 @@ class SelfCheck:
             raise
         if not failures and not run.unroutable:
             return None
-        return Blocked(
+        return Fault(
             Reason.ADDRESS_FAMILY_UNCHECKED,
             f"Some addresses of {name}, or of where it redirects, cannot be reached from here and "
             "were not checked. The CA prefers IPv6, and after a redirect it tries nothing else: "

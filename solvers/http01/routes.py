@@ -4,10 +4,9 @@ import copy
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from solvers.kube.api import Manifest
 from solvers.kube.kinds import HTTP_ROUTE, Kind
-from solvers.kube.objects import Untyped
-from solvers.text import printable
+from solvers.model.resources import Manifest, Untyped
+from solvers.model.text import printable
 
 GATEWAY = Kind(HTTP_ROUTE.api_version, "Gateway", "gateways", Untyped)
 

@@ -2,17 +2,16 @@
 
 from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing
-from typing import Any, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 import msgspec
 
 from solvers.kube.decoding import decode_object, parse
 from solvers.kube.errors import ApiError, Conflict
 from solvers.kube.kinds import Kind
-from solvers.kube.objects import Meta, Object, Slim
+from solvers.model.resources import Manifest, Meta, Object, Slim
 
 T = TypeVar("T", bound=Object)
-Manifest = dict[str, Any]
 
 FIELD_MANAGER = "acme-solver"
 SLOW_CALL_SECONDS = 60

@@ -9,10 +9,10 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Generic, TypeVar
 
-from solvers.kube.api import Api, Manifest
+from solvers.kube.api import Api
 from solvers.kube.errors import ApiError
 from solvers.kube.kinds import Kind
-from solvers.kube.objects import Meta, Object
+from solvers.model.resources import Manifest, Meta, Object
 
 T = TypeVar("T", bound=Object)
 Ref = tuple[str, str]

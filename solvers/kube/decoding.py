@@ -9,7 +9,7 @@ import msgspec
 
 from solvers.kube.errors import ApiError
 from solvers.kube.kinds import Kind
-from solvers.kube.objects import Meta, Object, Slim
+from solvers.model.resources import Meta, Object, Slim
 
 S = TypeVar("S")
 T = TypeVar("T", bound=Object)

@@ -5,7 +5,15 @@ from typing import Generic, TypeVar
 from urllib.parse import quote
 
 from solvers.kube.errors import ApiError
-from solvers.kube.objects import ChallengeObject, IssuerObject, Lease, Object, Pod, Secret, Untyped
+from solvers.model.resources import (
+    ChallengeObject,
+    IssuerObject,
+    Lease,
+    Object,
+    Pod,
+    Secret,
+    Untyped,
+)
 
 T_co = TypeVar("T_co", bound=Object, covariant=True)
 

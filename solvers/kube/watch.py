@@ -11,7 +11,7 @@ from solvers.clock import Clock
 from solvers.kube.api import Api
 from solvers.kube.cache import Cache
 from solvers.kube.errors import ApiError
-from solvers.kube.objects import Object
+from solvers.model.resources import Object
 
 T = TypeVar("T", bound=Object)
 log = structlog.get_logger()

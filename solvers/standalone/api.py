@@ -19,13 +19,13 @@ from aiohttp.web_request import BaseRequest
 from aiohttp.web_response import Response
 
 from solvers.http01.listener import IDLE_SECONDS, Listener
+from solvers.model.text import printable
 from solvers.standalone import names
 from solvers.standalone.clients import Client, Clients
 from solvers.standalone.errors import Refused
 from solvers.standalone.metrics import CONTENT_TYPE, Metrics
 from solvers.standalone.no_zones import NoZones
 from solvers.standalone.tokens import Tokens
-from solvers.text import printable
 
 if TYPE_CHECKING:
     from solvers.standalone.records import RecordKeeper

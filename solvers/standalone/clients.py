@@ -14,10 +14,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from solvers.model.text import printable, timestamp
 from solvers.standalone import names
 from solvers.standalone.errors import Refused, SetupError
 from solvers.standalone.store import transaction
-from solvers.text import printable, timestamp
 
 ADMIN = "admin"
 

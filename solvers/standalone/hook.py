@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from solvers.model.text import printable
 from solvers.standalone.errors import SetupError
-from solvers.text import printable
 
 _CONNECT_SECONDS = 10
 # The server ends a wait itself, after an hour at most. This only covers one that vanishes.

@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterator
 
 import idna
 
-from solvers.text import printable
+from solvers.model.text import printable
 
 CHALLENGE_LABEL = "_acme-challenge"
 

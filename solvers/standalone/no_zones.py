@@ -6,7 +6,7 @@ from collections.abc import Container
 
 import structlog
 
-from solvers.reasons import Reason
+from solvers.model.reasons import Reason
 from solvers.standalone.clients import Client
 from solvers.standalone.errors import Refused
 

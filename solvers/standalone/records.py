@@ -12,7 +12,7 @@ import structlog
 
 from solvers.clock import Clock
 from solvers.dns01 import Entry, Publication
-from solvers.reasons import Blocked, Reason
+from solvers.model.reasons import Fault, Reason
 from solvers.standalone.audit import audit
 from solvers.standalone.clients import Client
 from solvers.standalone.config import Config
@@ -82,7 +82,7 @@ class RecordKeeper:
         deadline = self._clock.monotonic() + seconds
         try:
             record = await self._record_for(client, name, value)
-        except Blocked as blocked:
+        except Fault as blocked:
             raise _refusal(blocked) from None
         try:
             await self._publish(record, client, deadline, verify=False)
@@ -94,7 +94,7 @@ class RecordKeeper:
             if wait:
                 self._watch_others(record, client, deadline)
                 await self._publish(record, client, deadline, verify=True)
-        except Blocked as blocked:
+        except Fault as blocked:
             raise _refusal(blocked) from None
         finally:
             if record.publication.entry is None and not record.lock.locked():
@@ -107,7 +107,7 @@ class RecordKeeper:
             self._expire_at(record, min(record.expires, self._clock.now()))
             try:
                 await self._remove(record, "dns01.cleanup", client=client.name, peer=peer)
-            except Blocked as blocked:
+            except Fault as blocked:
                 raise _refusal(blocked, " The server keeps trying to remove the record.") from None
 
     def remove_due(self) -> None:
@@ -168,7 +168,7 @@ class RecordKeeper:
                 (*record.key, record.zone.name, stored, record.client, record.expires),
             )
 
-        blocker = Blocked(Reason.PROVIDER_TIMEOUT, "DNS or its provider did not answer in time.")
+        blocker = Fault(Reason.PROVIDER_TIMEOUT, "DNS or its provider did not answer in time.")
         while (left := deadline - self._clock.monotonic()) > 0:
             try:
                 async with asyncio.timeout(left), record.lock:
@@ -181,7 +181,7 @@ class RecordKeeper:
                     return
             except TimeoutError:
                 break
-            except Blocked as blocked:
+            except Fault as blocked:
                 blocker = blocked
             pause = blocker.retry_after or 1.0
             is_hopeless = blocker.reason.is_fault and blocker.reason not in _WORTH_WAITING_FOR
@@ -194,7 +194,7 @@ class RecordKeeper:
         """A hook waits for an order's values one by one. Checking all now overlaps the waits."""
 
         async def watch(other: _Record) -> None:
-            with suppress(Blocked, Refused, sqlite3.Error):
+            with suppress(Fault, Refused, sqlite3.Error):
                 await self._publish(other, None, deadline, verify=True)
 
         record.watched = True
@@ -226,13 +226,13 @@ class RecordKeeper:
                 else:
                     self._forget(record)
         except TimeoutError:
-            raise Blocked(Reason.PROVIDER_TIMEOUT, "The provider did not answer in time.") from None
+            raise Fault(Reason.PROVIDER_TIMEOUT, "The provider did not answer in time.") from None
 
     async def _remove_expired(self, record: _Record) -> None:
         pause = 1.0
         try:
             await self._remove(record, "dns01.expire", client=record.client)
-        except Blocked as blocked:
+        except Fault as blocked:
             pause = blocked.retry_after or pause
             facts = {"record": str(record.publication.entry), "cause": str(blocked)}
             if self._clock.now() - record.expires < _GIVE_UP_SECONDS:
@@ -270,7 +270,7 @@ def _facts(record: _Record) -> dict[str, str]:
     return {"name": name, "written_at": entry.name if entry else "", "value": value}
 
 
-def _refusal(blocked: Blocked, more: str = "") -> Refused:
+def _refusal(blocked: Fault, more: str = "") -> Refused:
     if blocked.reason is Reason.ZONE_NOT_FOUND:
         status = 422
     elif not blocked.reason.is_fault or blocked.reason in _TIMEOUTS:

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from solvers.model.text import printable
 from solvers.standalone.errors import SetupError
-from solvers.text import printable
 
 MAX_FILE_BYTES = 1024 * 1024
 

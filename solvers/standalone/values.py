@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from solvers.model.text import parse_duration
 from solvers.standalone import names
-from solvers.text import parse_duration
 
 
 class Address(NamedTuple):
@@ -100,9 +100,9 @@ def thumbprint(value: object) -> str:
 
 def nameservers(value: object) -> tuple[str, ...]:
     # Imported late: a server with no zones never loads the DNS engine.
-    from solvers.dns01 import Settings
+    from solvers.dns01 import Dns01Settings
 
-    return Settings(nameservers=texts(value)).nameservers
+    return Dns01Settings(nameservers=texts(value)).nameservers
 
 
 def endpoints(value: object) -> dict[str, str]:

@@ -11,10 +11,10 @@ from providers import Context, ProviderError
 from providers.config import fields
 from providers.runtime import Client, Runtime
 from solvers.clock import Clock
-from solvers.dns01 import Account, Engine, Entry, Publication, Settings
+from solvers.dns01 import Account, Dns01Settings, Engine, Entry, Publication
 from solvers.dns01.placement import Chain
 from solvers.dns01.view import Node, View
-from solvers.reasons import Blocked, Reason
+from solvers.model.reasons import Fault, Reason
 from solvers.standalone import config as file_format
 from solvers.standalone.config import Config
 from solvers.standalone.toml_file import TomlFile, fold
@@ -26,11 +26,11 @@ _LOOKUP_SECONDS = 8.0
 class Zone:
     name: str
     account: Account
-    settings: Settings
+    settings: Dns01Settings
 
 
 class Zones:
-    def __init__(self, engine: Engine, zones: Iterable[Zone], elsewhere: Settings) -> None:
+    def __init__(self, engine: Engine, zones: Iterable[Zone], elsewhere: Dns01Settings) -> None:
         """`elsewhere` is for looking up a name that is in none of the zones."""
         self._engine = engine
         self._elsewhere = elsewhere
@@ -50,7 +50,7 @@ class Zones:
         if zone is None:
             subject = name if end == name else f"{end}, where the CNAME of {name} leads"
             cause = "" if node else " Its CNAME, if it has one, could not be looked up."
-            raise Blocked(
+            raise Fault(
                 Reason.ZONE_NOT_FOUND,
                 f"No configured zone holds {subject}.{cause} Add a [[zones]] entry for it.",
             )
@@ -74,8 +74,8 @@ class Zones:
         try:
             async with asyncio.timeout(_LOOKUP_SECONDS):
                 await chain.walk(self._view_of)
-        except (Blocked, TimeoutError) as error:
-            if isinstance(error, Blocked) and error.reason is Reason.CNAME_LOOP:
+        except (Fault, TimeoutError) as error:
+            if isinstance(error, Fault) and error.reason is Reason.CNAME_LOOP:
                 raise
             return chain.end, None
         return chain.end, chain.nodes[chain.end]
@@ -92,7 +92,9 @@ async def open_zones(
     """Every provider is loaded and its settings are checked now, not at the first renewal."""
     assert config.file
     context = Context(allow_ambient_credentials=True, endpoints=config.provider_endpoint)
-    defaults = Settings(config.dns01_recursive_nameservers, config.dns01_recursive_nameservers_only)
+    defaults = Dns01Settings(
+        config.dns01_recursive_nameservers, config.dns01_recursive_nameservers_only
+    )
     async with AsyncExitStack() as stack:
         runtime, engine = Runtime(), Engine(clock, registry)
         stack.callback(runtime.close)
@@ -110,8 +112,8 @@ async def open_zones(
         yield Zones(engine, zones, defaults)
 
 
-def _settings(zone: file_format.Zone, defaults: Settings) -> Settings:
-    return Settings(
+def _settings(zone: file_format.Zone, defaults: Dns01Settings) -> Dns01Settings:
+    return Dns01Settings(
         zone.nameservers or defaults.nameservers,
         defaults.recursive_only if zone.recursive_only is None else zone.recursive_only,
         ttl=None if zone.ttl is None else int(zone.ttl),

@@ -7,10 +7,10 @@ from contextlib import aclosing
 
 import aiohttp
 
-from solvers.challenge import Challenge, Source, Type, challenge_key
-from solvers.http01.entry import Http01Entry
 from solvers.http01.objects import Blueprint, challenge_path
-from solvers.http01.settings import PodDefaults, read_settings
+from solvers.model.challenge import Challenge, Source, Type, challenge_key
+from solvers.model.http01_options import PodDefaults, read_settings
+from solvers.model.journal import Http01Entry
 from tests.benchmarks.harness import until_machine_is_idle
 from tests.lab.install import assert_nothing_left
 from tests.lab.issuer import http01

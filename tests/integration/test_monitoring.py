@@ -8,8 +8,8 @@ import aiohttp
 import pytest
 import yaml
 
-from solvers.controller.metrics import Stage
-from solvers.reasons import Reason
+from solvers.model.reasons import Reason
+from solvers.model.stage import Stage
 from tests.charts import CHART, ROOT
 from tests.integration.dns01_tools import QUICK
 from tests.lab.issuer import http01, rfc2136

@@ -10,8 +10,8 @@ from prometheus_client import CollectorRegistry
 
 from providers import Capabilities, Config, Context, Provider
 from providers.runtime import Runtime
-from solvers.dns01 import Engine, Settings, challenge_name
-from solvers.reasons import Blocked
+from solvers.dns01 import Dns01Settings, Engine, challenge_name
+from solvers.model.reasons import Fault
 from tests.clocks import SkippingClock
 from tests.lab.bind import quoted
 
@@ -29,7 +29,7 @@ async def discard(entry):
 
 
 async def blocked(step):
-    with pytest.raises(Blocked) as caught:
+    with pytest.raises(Fault) as caught:
         await step
     return caught.value
 
@@ -64,7 +64,7 @@ class Rig(AsyncExitStack):
         self.push_async_callback(self.engine.close)
 
     def settings(self, **settings):
-        return Settings(**{"nameservers": (self.bind.address,), **settings})
+        return Dns01Settings(**{"nameservers": (self.bind.address,), **settings})
 
     def open(self, domain, value=None, **settings):
         return self.engine.open(
@@ -123,7 +123,7 @@ class Rig(AsyncExitStack):
                 await publication.publish(account, save)
                 await publication.verify()
                 return waits
-            except Blocked as wait:
+            except Fault as wait:
                 assert time.monotonic() < deadline, wait
                 assert len(waits) < 200, wait
                 waits.append(wait)
@@ -136,7 +136,7 @@ class Rig(AsyncExitStack):
             try:
                 await publication.publish(account, discard)
                 return await publication.verify()
-            except Blocked as wait:
+            except Fault as wait:
                 await self.clock.sleep(wait.retry_after or 1.0)
 
     async def hurried(self, work, step=0.5):

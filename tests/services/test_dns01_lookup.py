@@ -8,7 +8,7 @@ import aiohttp.connector
 import pytest
 from aiohttp import web
 
-from solvers.reasons import Reason
+from solvers.model.reasons import Reason
 from tests.fakes.dns_relay import Relay
 from tests.lab.bind import Bind, free_port
 from tests.lab.unbound import Unbound

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import pytest
 
-from solvers.reasons import Blocked, Reason
+from solvers.model.reasons import Fault, Reason
 from tests.fakes.backends import DELETING, PROVIDERS, backend
 from tests.fakes.service import Refusal
 from tests.lab.bind import Bind
@@ -166,7 +166,7 @@ async def test_an_acme_dns_write_whose_answer_was_lost_is_not_repeated(rig):
         raise Refusal(502, "bad_gateway")
 
     service.fake.before("update", land_and_fail)
-    with suppress(Blocked):
+    with suppress(Fault):
         await rig.hurried(second.publish(account, discard))
     await rig.ready(second, account)
     assert [value for _, value, _ in service.fake.writes] == [first.value, second.value]

@@ -9,7 +9,7 @@ import pytest
 
 from providers import CredentialsRefused, ProviderError, RecordRejected, Throttled, TxtRecord
 from providers.runtime import Runtime
-from solvers.reasons import Blocked, Reason
+from solvers.model.reasons import Fault, Reason
 from tests.lab.bind import Bind
 from tests.lab.waiting import eventually
 from tests.services.dns01_rig import Rig, blocked, digest, discard, label
@@ -224,7 +224,7 @@ async def test_a_record_that_keeps_being_deleted_meets_a_back_off_and_is_named(r
         try:
             await publication.publish(account, discard)
             await publication.verify()
-        except Blocked as wait:
+        except Fault as wait:
             reasons.add(wait.reason)
         rig.bind.delete(publication.name, zone="example.test")
         rig.clock.skip(2)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from solvers.challenge import challenge_key, object_name
+from solvers.model.challenge import challenge_key, object_name
 from tests.simulation.ca import URL, Authorization
 from tests.simulation.cluster import CHALLENGES, condition, is_leaving, uid
 

@@ -8,9 +8,8 @@ from functools import partial
 from solvers.clock import Clock
 from solvers.controller.app import Controller, Outside
 from solvers.controller.http01.solver import Http01Solver
-from solvers.http01.probe import CheckFailed
 from solvers.kube.errors import ApiError
-from solvers.reasons import Reason
+from solvers.model.reasons import CheckFailed, Reason
 from tests.simulation.api_server import route
 from tests.simulation.ca import CaWire
 from tests.simulation.loop import PROCESS

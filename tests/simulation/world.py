@@ -3,8 +3,8 @@
 import asyncio
 import random
 
-from solvers.controller.settings import Settings
-from solvers.http01.settings import PodDefaults
+from solvers.model.http01_options import PodDefaults
+from solvers.model.settings import Settings
 from tests.simulation import guarantees
 from tests.simulation.api_server import ApiServer
 from tests.simulation.ca import Ca

@@ -2,11 +2,11 @@
 
 import pytest
 
-from solvers.controller.dns01.choice import read_settings as read_dns01
-from solvers.controller.issuers import Issuer
-from solvers.controller.settings import Settings
-from solvers.http01.settings import read_settings as read_http01
-from solvers.reasons import Blocked
+from solvers.model.http01_options import read_settings as read_http01
+from solvers.model.issuer import Issuer
+from solvers.model.reasons import Fault
+from solvers.model.settings import Settings
+from solvers.rules.provider_choice import read_settings as read_dns01
 
 
 def http_settle_time(options):
@@ -26,5 +26,5 @@ def test_a_time_is_a_duration_or_whole_seconds(read, text):
 @pytest.mark.parametrize("read", [http_settle_time, dns_settle_time])
 @pytest.mark.parametrize("name", ["settle-time", "dns-01-ttl", "HTTP01-path-type"])
 def test_a_name_that_belongs_to_neither_type_is_refused(read, name):
-    with pytest.raises(Blocked, match=f"InvalidSetting: .*{name}.*no such setting"):
+    with pytest.raises(Fault, match=f"InvalidSetting: .*{name}.*no such setting"):
         read({name: "1"})

@@ -4,8 +4,8 @@ from solvers.clock import Clock
 from solvers.kube import kinds
 from solvers.kube.cache import Cache
 from solvers.kube.errors import ApiError
-from solvers.kube.objects import Meta, Pod
 from solvers.kube.watch import Watch
+from solvers.model.resources import Meta, Pod
 
 
 def pod(version, uid="first", labels=None):

@@ -5,10 +5,10 @@ import click
 import pytest
 from click.testing import CliRunner
 
-from solvers.challenge import Source
 from solvers.cli.controller import command
 from solvers.cli.controller_flags import build_settings
-from solvers.controller.settings import Settings
+from solvers.model.challenge import Source
+from solvers.model.settings import Settings
 
 
 def settings_from(*flags):

@@ -12,8 +12,6 @@ import msgspec
 import pytest
 from rich.console import Console
 
-from solvers.challenge import Source
-from solvers.controller.settings import Settings
 from solvers.diagnosis.caa import Property, Request, objection
 from solvers.diagnosis.chain import Explanation, Link, State
 from solvers.diagnosis.drawing import draw
@@ -30,8 +28,10 @@ from solvers.diagnosis.selection import pick_solver
 from solvers.diagnosis.status import rows_of
 from solvers.diagnosis.tables import plain_lines, screen
 from solvers.diagnosis.terminal import age
-from solvers.kube.objects import ChallengeObject
-from solvers.reasons import Reason
+from solvers.model.challenge import Source
+from solvers.model.reasons import Reason
+from solvers.model.resources import ChallengeObject
+from solvers.model.settings import Settings
 
 MANUAL = Path(__file__).parents[2] / "docs/troubleshooting.md"
 HOSTILE = "\x1b]0;title\x07\x9b2J[bold red]\n$(reboot)"

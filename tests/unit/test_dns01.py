@@ -2,11 +2,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from solvers.dns01 import Settings, challenge_name
+from solvers.dns01 import Dns01Settings, challenge_name
 from solvers.dns01.failures import delay_after, jitter, stable
-from solvers.dns01.settings import Server
 from solvers.dns01.slots import Slots
-from solvers.reasons import Blocked
+from solvers.model.dns01_options import Server
+from solvers.model.reasons import Fault
 
 
 @pytest.mark.parametrize(
@@ -29,7 +29,7 @@ def test_name_servers_are_read_in_every_usual_form(text, server):
 )
 def test_a_bad_name_server_is_refused_without_its_password(text):
     with pytest.raises(ValueError, match="name server") as caught:
-        Settings(nameservers=(text,))
+        Dns01Settings(nameservers=(text,))
     assert "hunter2" not in str(caught.value)
 
 
@@ -77,7 +77,7 @@ def test_no_write_evicts_a_live_value_and_none_waits_without_need(capacity, step
             value = str(number)
             try:
                 slots.begin(value, capacity)
-            except Blocked:
+            except Fault:
                 assert served[0] in live
             else:
                 live[value], served = set(served), [*served[1:], value]

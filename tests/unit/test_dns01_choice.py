@@ -2,11 +2,11 @@ import msgspec
 import pytest
 
 from solvers import dns01
-from solvers.controller.dns01.choice import read_choice, read_settings
-from solvers.controller.dns01.entry import Dns01Entry
-from solvers.controller.issuers import Issuer
-from solvers.controller.settings import Settings
-from solvers.reasons import Blocked
+from solvers.model.issuer import Issuer
+from solvers.model.journal import Dns01Entry
+from solvers.model.reasons import Fault
+from solvers.model.settings import Settings
+from solvers.rules.provider_choice import read_choice, read_settings
 
 INSTALL = Settings("solver", "solver", dns01_nameservers=("192.0.2.1",))
 
@@ -30,7 +30,7 @@ def test_every_annotation_overrides_the_install():
         recursive_only="True",
         zone="Example.Test.",
     )
-    assert read_settings({"cnameStrategy": "Follow"}, chosen, INSTALL) == dns01.Settings(
+    assert read_settings({"cnameStrategy": "Follow"}, chosen, INSTALL) == dns01.Dns01Settings(
         ("192.0.2.2:54", "https://dns.example.test/q"), True, True, "example.test", 120, 45, 1.5
     )
 
@@ -54,7 +54,7 @@ def test_a_solvers_own_name_servers_win_and_turn_the_direct_check_off():
     ],
 )
 def test_a_bad_annotation_is_refused_by_name(option, text):
-    with pytest.raises(Blocked, match=f"InvalidSetting: .*dns01-{option.replace('_', '-')} on "):
+    with pytest.raises(Fault, match=f"InvalidSetting: .*dns01-{option.replace('_', '-')} on "):
         read_settings({}, issuer(**{option: text}), INSTALL)
 
 
@@ -73,7 +73,7 @@ def test_a_bad_annotation_is_refused_by_name(option, text):
     ],
 )
 def test_a_solver_that_cannot_be_used_is_refused_by_name(block, words):
-    with pytest.raises(Blocked, match=words):
+    with pytest.raises(Fault, match=words):
         read_choice(block, issuer())
 
 

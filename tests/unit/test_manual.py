@@ -8,10 +8,10 @@ import pytest
 import yaml
 
 from solvers.cli.root import root
-from solvers.controller.issuers import options_of
-from solvers.http01.settings import read_settings
-from solvers.kube.objects import Meta
-from solvers.reasons import Blocked
+from solvers.model.http01_options import read_settings
+from solvers.model.issuer import options_of
+from solvers.model.reasons import Fault
+from solvers.model.resources import Meta
 
 REPO = Path(__file__).parents[2]
 PAGES = [REPO / "README.md", *sorted((REPO / "docs").rglob("*.md"))]
@@ -63,7 +63,7 @@ def test_the_http01_example_and_annotations_are_understood():
     settings = read_settings(block, options_of(Meta(annotations=issuer["metadata"]["annotations"])))
 
     assert (settings.settle_time, settings.routing.ingress_class_name) == (5, "traefik")
-    with pytest.raises(Blocked) as refusal:
+    with pytest.raises(Fault) as refusal:
         read_settings(block, {"http01-x": ""})
     offered = set(re.findall(r"http01-[a-z-]{2,}", refusal.value.message))
     assert offered == set(re.findall(r"^\| `(http01-[a-z-]+)`", page.read_text(), re.MULTILINE))

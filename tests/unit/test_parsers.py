@@ -10,14 +10,14 @@ from hypothesis import strategies as st
 
 from solvers.acme.replies import read_authorization, read_problem, read_retry_after
 from solvers.acme.wire import Reply
-from solvers.challenge import Outcome, Source, Type, challenge_key
-from solvers.controller import journal
-from solvers.controller.sources import read_challenge
-from solvers.http01.entry import Http01Entry, IngressEdit, Slot
-from solvers.http01.settings import read_settings
-from solvers.kube.objects import ChallengeObject, Lease, Meta
-from solvers.reasons import Blocked, Reason
-from solvers.text import parse_duration, printable
+from solvers.kube.sources import read_challenge
+from solvers.model import journal
+from solvers.model.challenge import Source, Type, Verdict, challenge_key
+from solvers.model.http01_options import read_settings
+from solvers.model.journal import Http01Entry, IngressEdit, Slot
+from solvers.model.reasons import Fault, Reason
+from solvers.model.resources import ChallengeObject, Lease, Meta
+from solvers.model.text import parse_duration, printable
 
 seeded = settings(derandomize=True, max_examples=100, deadline=None, database=None)
 JSON = st.recursive(
@@ -131,7 +131,7 @@ def test_the_key_never_changes_since_it_names_stored_objects():
 def test_a_journal_opens_or_is_reported(text):
     try:
         read = journal.decode(lease_holding(text))
-    except Blocked as refusal:
+    except Fault as refusal:
         assert refusal.reason is Reason.JOURNAL_UNREADABLE
     else:
         assert journal.decode(lease_holding(journal.encode(read))) == read
@@ -170,7 +170,7 @@ def test_a_challenge_is_usable_or_its_field_is_named(spec, options):
         if challenge:
             challenge.validate()
             read_settings(challenge.solver_config, options)
-    except Blocked as refusal:
+    except Fault as refusal:
         assert "spec." in refusal.message or "acme-solver.io/http01-" in refusal.message
         assert refusal.message.isprintable()
 
@@ -214,4 +214,4 @@ def test_no_odd_answer_is_taken_for_a_verdict(body, date):
     reply = Reply(200, {"Date": date, "Retry-After": date}, body)
     assert str(read_problem(reply)) == ""
     with suppress(ValueError):
-        assert read_authorization(reply, "ours", 0.0).outcome is not Outcome.VALID
+        assert read_authorization(reply, "ours", 0.0).outcome is not Verdict.VALID

@@ -5,7 +5,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from solvers.http01.entry import Slot
 from solvers.http01.plan import (
     DELETED,
     AwaitExit,
@@ -18,7 +17,8 @@ from solvers.http01.plan import (
     Settled,
     plan_one,
 )
-from solvers.kube.objects import Meta
+from solvers.model.journal import Slot
+from solvers.model.resources import Meta
 
 NOW = 1_000_000.0
 

@@ -7,9 +7,9 @@ from contextlib import suppress
 import pytest
 
 from solvers.clock import Clock
-from solvers.http01.probe import CheckFailed, SelfCheck
-from solvers.http01.settings import Detour
-from solvers.reasons import Reason
+from solvers.http01.probe import SelfCheck
+from solvers.model.http01_options import Detour
+from solvers.model.reasons import CheckFailed, Reason
 
 KEY = "token.thumbprint"
 

@@ -9,10 +9,10 @@ import yaml
 
 from providers import Context
 from providers.runtime import Runtime
-from solvers.controller.dns01.choice import BUILT_IN_FIELDS, read_choice, read_settings
-from solvers.controller.issuers import Issuer, options_of
-from solvers.controller.settings import Settings
-from solvers.kube.objects import Meta
+from solvers.model.issuer import Issuer, options_of
+from solvers.model.resources import Meta
+from solvers.model.settings import Settings
+from solvers.rules.provider_choice import BUILT_IN_FIELDS, read_choice, read_settings
 from tests.fakes.clouddns import FakeCloudDns
 
 DOCS = Path(__file__).parents[2] / "docs"

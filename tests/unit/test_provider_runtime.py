@@ -27,7 +27,7 @@ from providers import (
 from providers.errors import ProviderUnavailable
 from providers.isolation import MAX_THREADS
 from providers.runtime import Runtime
-from solvers.reasons import Reason
+from solvers.model.reasons import Reason
 from tests.provider_tools import ZONE, install_plugin, record
 
 HUSH = "hunter/2+hunter 2"

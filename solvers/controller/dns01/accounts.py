@@ -8,8 +8,8 @@ import msgspec
 
 from solvers.clock import Clock, Timer
 from solvers.controller.dns01.clients import Clients, SecretValues
-from solvers.controller.dns01.entry import Choice
 from solvers.dns01 import Account, Engine
+from solvers.model.journal import Choice
 
 # The next order of a batch of renewals finds the zone IDs and the pace still known.
 _IDLE_SECONDS = 120

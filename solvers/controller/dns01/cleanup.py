@@ -4,10 +4,7 @@ from contextlib import suppress
 
 from msgspec.structs import asdict, replace
 
-from solvers.challenge import Challenge
-from solvers.controller.dns01.choice import read_choice
 from solvers.controller.dns01.clients import Clients
-from solvers.controller.dns01.entry import Dns01Entry
 from solvers.controller.dns01.holds import PATIENCE, Hold, Holds
 from solvers.controller.issuers import issuer_of
 from solvers.controller.leases import Claim
@@ -15,7 +12,10 @@ from solvers.controller.solver import Term
 from solvers.dns01 import Engine
 from solvers.dns01.ledger import CACHE_SLACK
 from solvers.kube.errors import ApiError
-from solvers.reasons import Blocked, Reason
+from solvers.model.challenge import Challenge
+from solvers.model.journal import Dns01Entry
+from solvers.model.reasons import Fault, Reason
+from solvers.rules.provider_choice import read_choice
 
 _ROUNDING = 0.001
 _DEADLINE = 600
@@ -60,7 +60,7 @@ class Cleanup:
         )
         hold.cleaning_since = None
 
-    async def _remove(self, hold: Hold) -> Blocked | None:
+    async def _remove(self, hold: Hold) -> Fault | None:
         publication, failure = hold.publication, None
         try:
             if publication.needs_removal and (
@@ -71,8 +71,8 @@ class Cleanup:
             # A watched namespace takes our right to read its Secrets with it.
             if error.status != 403:
                 raise
-            failure = Blocked(Reason.ACCESS_DENIED, error.message)
-        except Blocked as blocked:
+            failure = Fault(Reason.ACCESS_DENIED, error.message)
+        except Fault as blocked:
             if not blocked.reason.is_fault:
                 raise
             failure = blocked
@@ -81,7 +81,7 @@ class Cleanup:
         hold.credentials_suspect = failure is not None
         return failure
 
-    async def _give_up_or_raise(self, claim: Claim, hold: Hold, failure: Blocked) -> None:
+    async def _give_up_or_raise(self, claim: Claim, hold: Hold, failure: Fault) -> None:
         assert hold.cleaning_since is not None
         publication, journal = hold.publication, claim.journal
         # Throttling passes by itself. Another fault may be the very one that an edit has mended.
@@ -111,11 +111,11 @@ class Cleanup:
         if hold.late_until is not None:
             await claim.save(dns01=entry)
             message = "The record is removed. Waiting to clean once more, after any late write."
-            raise Blocked(Reason.SETTLING, message, max(0.0, hold.late_until - now))
+            raise Fault(Reason.SETTLING, message, max(0.0, hold.late_until - now))
         if cached_for > 0 and not self._term.settings.drain:
             await claim.save(dns01=entry)
             message = "The record is removed. Remembering for one TTL that the CA has seen it."
-            raise Blocked(Reason.SETTLING, message, cached_for)
+            raise Fault(Reason.SETTLING, message, cached_for)
 
     async def _hand_over_if_possible(self, claim: Claim, hold: Hold, entry: Dns01Entry) -> None:
         """A new Challenge for the same value takes on the unfinished cleanup with the Lease."""
@@ -127,11 +127,11 @@ class Cleanup:
         await claim.save(**asdict(replace(self._term.leases.blank(successor).journal, dns01=entry)))
         self._reopen(hold, entry)
         hold.uid, hold.cached_until, hold.order_read = successor.uid, None, False
-        raise Blocked(Reason.PRESENTING, "Taking over from an earlier Challenge.", 0.0)
+        raise Fault(Reason.PRESENTING, "Taking over from an earlier Challenge.", 0.0)
 
     def _writes_same(self, successor: Challenge, entry: Dns01Entry) -> bool:
         issuer = issuer_of(successor, self._term.cluster, self._term.settings)
-        with suppress(Blocked):
+        with suppress(Fault):
             choice = read_choice(successor.solver_config, issuer)
             same = (successor.answer, choice) == (entry.record.value, entry.choice)
             return same and not self._term.settings.drain

@@ -11,15 +11,15 @@ from providers import Context, registry
 from providers.config import SecretRef
 from providers.errors import CredentialsRefused, ProviderError
 from providers.runtime import Client, Driver, Runtime
-from solvers.controller.dns01.entry import Choice
 from solvers.controller.dns01.webhook import SingleValueWebhook, Webhook, WebhookConfig
 from solvers.controller.secrets import Secrets
-from solvers.controller.settings import Settings
 from solvers.dns01.failures import blocked_by
 from solvers.kube.api import Api
 from solvers.kube.errors import ApiError
 from solvers.kube.kinds import SERVICE_ACCOUNT
-from solvers.reasons import Blocked, Reason
+from solvers.model.journal import Choice
+from solvers.model.reasons import Fault, Reason
+from solvers.model.settings import Settings
 
 SecretValues = Mapping[SecretRef, bytes]
 
@@ -38,7 +38,7 @@ class _TokenRequest(msgspec.Struct):
 
 
 class Clients:
-    """Every method raises `Blocked` for a fault that the issuer's author can mend."""
+    """Every method raises `Fault` for a fault that the issuer's author can mend."""
 
     def __init__(self, api: Api, secrets: Secrets, settings: Settings) -> None:
         self._api = api
@@ -63,7 +63,7 @@ class Clients:
                 and choice.provider not in self._settings.issuer_plugins
                 and not registry.find(choice.provider).builtin
             ):
-                raise Blocked(
+                raise Fault(
                     Reason.PROVIDER_NOT_ALLOWED,
                     f"The plugin {choice.provider} is not open to namespaced issuers. Add it to "
                     "the controller's --issuer-plugins, or use a ClusterIssuer.",

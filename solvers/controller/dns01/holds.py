@@ -8,14 +8,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from solvers.controller.dns01.accounts import Accounts, Loan
-from solvers.controller.dns01.entry import Choice
-from solvers.controller.journal import Phase
 from solvers.controller.leases import Claim
 from solvers.controller.solver import Term
 from solvers.dns01 import Account, Engine, Publication
 from solvers.dns01.ledger import CACHE_SLACK
 from solvers.kube.errors import ApiError
-from solvers.reasons import Blocked
+from solvers.model.journal import Choice, Phase
+from solvers.model.reasons import Fault
 
 LATE_WRITE_SECONDS = 180
 # A pass ends after this long in a provider's queue, so that a deletion is noticed.
@@ -82,7 +81,7 @@ class Holds:
         if not hold.loan:
             hold.loan = await self._accounts.borrow(hold.choice)
         elif hold.credentials_suspect:
-            with suppress(Blocked, ApiError):
+            with suppress(Fault, ApiError):
                 old, hold.loan = hold.loan, await self._accounts.borrow(hold.choice)
                 self._accounts.give_back(old)
         hold.credentials_suspect = False

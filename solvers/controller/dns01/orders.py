@@ -2,12 +2,12 @@
 
 from collections import Counter
 
-from solvers.challenge import Challenge, Source
 from solvers.clock import Clock
 from solvers.dns01.cache import Cache
 from solvers.kube import kinds
 from solvers.kube.api import Api
 from solvers.kube.errors import ApiError
+from solvers.model.challenge import Challenge, Source
 
 _LISTED_WAIT = 3.0
 _UNKNOWN_WAIT = 1.0

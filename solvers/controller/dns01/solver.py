@@ -5,17 +5,17 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from solvers.controller.dns01.accounts import Accounts
-from solvers.controller.dns01.choice import read_choice, read_settings
 from solvers.controller.dns01.cleanup import Cleanup
 from solvers.controller.dns01.clients import Clients
-from solvers.controller.dns01.entry import Dns01Entry
 from solvers.controller.dns01.holds import PATIENCE, Hold, Holds
 from solvers.controller.dns01.orders import Orders
 from solvers.controller.leader import NotLeader
 from solvers.controller.leases import Claim
 from solvers.controller.solver import Term, Work
-from solvers.dns01 import Engine, Entry, Settings, challenge_name
-from solvers.reasons import Blocked, Reason
+from solvers.dns01 import Dns01Settings, Engine, Entry, challenge_name
+from solvers.model.journal import Dns01Entry
+from solvers.model.reasons import Fault, Reason
+from solvers.rules.provider_choice import read_choice, read_settings
 
 _INHERITED_TTL = 60
 
@@ -55,7 +55,7 @@ class Dns01Solver:
         if publication.needs_write:
             try:
                 await publication.publish(await self._holds.account(hold), save, PATIENCE)
-            except Blocked as blocked:
+            except Fault as blocked:
                 hold.credentials_suspect = blocked.reason.is_fault
                 if publication.may_land_late and publication.entry:
                     hold.note_timeouts(self._term.clock.monotonic())
@@ -81,11 +81,13 @@ class Dns01Solver:
             choice = read_choice(challenge.solver_config, work.issuer)
             await self._clients.secret_refs(choice)
             name = challenge_name(challenge.dns_name)
-        except (Blocked, ValueError):
+        except (Fault, ValueError):
             # cert-manager could not have presented with this solver either.
             return
-        settings = Settings(follow_cnames=challenge.solver_config.get("cnameStrategy") == "Follow")
-        with suppress(Blocked):
+        settings = Dns01Settings(
+            follow_cnames=challenge.solver_config.get("cnameStrategy") == "Follow"
+        )
+        with suppress(Fault):
             check = challenge.wait_instead_of_check is None
             settings = read_settings(challenge.solver_config, work.issuer, install, check)
         record = Entry(name, name, "", challenge.answer, _INHERITED_TTL)
@@ -135,7 +137,7 @@ class Dns01Solver:
         try:
             name = challenge_name(challenge.dns_name)
         except ValueError:
-            raise Blocked(
+            raise Fault(
                 Reason.INVALID_CHALLENGE,
                 "spec.dnsName is too long for DNS to hold _acme-challenge in front of it. "
                 "Use HTTP-01, or a wildcard further up.",

@@ -13,13 +13,13 @@ from msgspec.structs import replace
 from solvers.controller.http01.keeper import Keeper, keeps_losing
 from solvers.controller.solver import Term
 from solvers.http01 import plan, routes
-from solvers.http01.entry import IngressEdit
 from solvers.kube import kinds
-from solvers.kube.api import FIELD_MANAGER, Manifest
+from solvers.kube.api import FIELD_MANAGER
 from solvers.kube.errors import ApiError, Conflict
-from solvers.kube.objects import FieldManager, Meta, Untyped
-from solvers.reasons import Blocked, Reason
-from solvers.text import printable
+from solvers.model.journal import IngressEdit
+from solvers.model.reasons import Fault, Reason
+from solvers.model.resources import FieldManager, Manifest, Meta, Untyped
+from solvers.model.text import printable
 
 _NEVER = datetime.min.replace(tzinfo=UTC)
 _GIVE_BACK_ATTEMPTS = 3
@@ -72,7 +72,7 @@ class IngressEditor:
         async with self._turns.setdefault((namespace, edit.name), asyncio.Lock()):
             ingress = await api.get(_INGRESS, namespace, edit.name)
             if ingress is None:
-                raise Blocked(
+                raise Fault(
                     Reason.INGRESS_NOT_FOUND,
                     f"spec.solver.http01.ingress.name is {printable(edit.name)}, and namespace "
                     f"{namespace} has no such Ingress. Create it, or use ingressClassName instead.",

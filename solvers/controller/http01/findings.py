@@ -7,28 +7,27 @@ from contextlib import suppress
 
 from solvers.http01 import routes
 from solvers.http01.addresses import Resolver
-from solvers.http01.probe import CheckFailed
 from solvers.kube import kinds
 from solvers.kube.api import Api
 from solvers.kube.errors import ApiError
-from solvers.kube.objects import Object, Untyped
-from solvers.reasons import Blocked, Reason
-from solvers.text import printable
+from solvers.model.reasons import CheckFailed, Fault, Reason
+from solvers.model.resources import Object, Untyped
+from solvers.model.text import printable
 
 
 async def root_cause(
     api: Api, resolver: Resolver, failure: CheckFailed, name: str, route: Untyped
-) -> Blocked:
+) -> Fault:
     """For a challenge whose pod is ready."""
     if objection := next(routes.gateway_objections(route), None):
-        return Blocked(
+        return Fault(
             Reason.ROUTE_NOT_ACCEPTED,
             f"HTTPRoute {route.metadata.name} is not in effect. Its parent {objection}. Point "
             "gatewayHTTPRoute.parentRefs at an HTTP listener that allows this namespace and name.",
         )
     if route.spec.get("parentRefs") is not None and not route.status.get("parents"):
         if failure.reason is Reason.WRONG_ANSWER:
-            return Blocked(
+            return Fault(
                 Reason.ROUTE_NOT_ACCEPTED,
                 f"No Gateway has taken up HTTPRoute {route.metadata.name}. Check that the Gateway "
                 "in gatewayHTTPRoute.parentRefs exists, and that its controller runs.",
@@ -36,7 +35,7 @@ async def root_cause(
     elif published := await _served_at(api, route):
         if await _points_elsewhere(resolver, failure, published):
             kind = kinds.HTTP_ROUTE if "parentRefs" in route.spec else kinds.INGRESS
-            return Blocked(
+            return Fault(
                 Reason.NAME_POINTS_ELSEWHERE,
                 f"{name} resolves to {', '.join(failure.addresses)}, but {kind.name} "
                 f"{route.metadata.name} is served at {printable(', '.join(published))}. Correct "
@@ -46,14 +45,14 @@ async def root_cause(
         with suppress(ApiError):
             if fault := unknown_class(wanted, await api.list(kinds.INGRESS_CLASS)):
                 return fault
-    return Blocked(failure.reason, f"The pod is ready, but the route fails: {failure.message}")
+    return Fault(failure.reason, f"The pod is ready, but the route fails: {failure.message}")
 
 
-def unknown_class(wanted: str, classes: Iterable[Object]) -> Blocked | None:
+def unknown_class(wanted: str, classes: Iterable[Object]) -> Fault | None:
     known = sorted(each.metadata.name for each in classes)
     if wanted in known:
         return None
-    return Blocked(
+    return Fault(
         Reason.INGRESS_CLASS_UNKNOWN,
         f"No IngressClass is named {printable(wanted)}; the cluster has "
         f"{', '.join(known) or 'none'}. Correct ingressClassName in the issuer's solver.",

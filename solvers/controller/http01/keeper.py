@@ -7,17 +7,16 @@ from typing import Any, Literal, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from solvers.challenge import INSTALL_LABEL, KEY_LABEL, object_name
 from solvers.controller.leases import Claim, other_install
 from solvers.controller.solver import Term
 from solvers.http01 import plan, pods
-from solvers.http01.entry import Http01Entry, Slot
 from solvers.http01.objects import SETTINGS_ANNOTATION, Blueprint, identity_labels
-from solvers.kube.api import Manifest
 from solvers.kube.cache import Cache
 from solvers.kube.errors import ApiError, Conflict
-from solvers.kube.objects import Meta, Object, Pod
-from solvers.reasons import Blocked, Reason
+from solvers.model.challenge import INSTALL_LABEL, KEY_LABEL, object_name
+from solvers.model.journal import Http01Entry, Slot
+from solvers.model.reasons import Fault, Reason
+from solvers.model.resources import Manifest, Meta, Object, Pod
 
 T = TypeVar("T", bound=Object)
 Role = Literal["pod", "service", "route"]
@@ -30,15 +29,15 @@ def belongs_to(meta: Meta, owner_uid: str, slot: Slot) -> bool:
     )
 
 
-def keeps_losing(kind: str, slot: Slot, retry_after: float | None = None) -> Blocked:
+def keeps_losing(kind: str, slot: Slot, retry_after: float | None = None) -> Fault:
     if kind == "Pod":
-        return Blocked(
+        return Fault(
             Reason.POD_KEEPS_DYING,
             f"The solver pod keeps being lost ({slot.cause}), so it is put back with growing "
             "pauses. Exempt solver pods from whatever does that.",
             retry_after,
         )
-    return Blocked(
+    return Fault(
         Reason.CHANGE_REVERTED,
         f"Our {kind} keeps being undone ({slot.cause}), so it is put back with growing pauses. "
         "Make that client ignore it.",
@@ -46,11 +45,11 @@ def keeps_losing(kind: str, slot: Slot, retry_after: float | None = None) -> Blo
     )
 
 
-def awaiting_exit(kind: str, leaving: plan.Seen, now: float) -> Blocked:
+def awaiting_exit(kind: str, leaving: plan.Seen, now: float) -> Fault:
     name = f"{kind} {leaving.meta.name}"
     if now < leaving.force_at():
-        return Blocked(Reason.PRESENTING, f"Waiting for {name} to go.", leaving.force_at() - now)
-    return Blocked(
+        return Fault(Reason.PRESENTING, f"Waiting for {name} to go.", leaving.force_at() - now)
+    return Fault(
         Reason.STUCK_TERMINATING,
         f"{name} is held by the finalizer {', '.join(leaving.meta.finalizers)}. Mend the "
         "controller that owns the finalizer, or remove it.",
@@ -79,7 +78,7 @@ class Keeper:
     async def keep_one(
         self, cache: Cache[T], role: Role, wanted: Manifest, defect: Callable[[T, float], str]
     ) -> T:
-        """Returns the survivor, or raises `Blocked`.
+        """Returns the survivor, or raises `Fault`.
 
         `defect` says why an object, as it was at the given time, must go.
         """
@@ -121,7 +120,7 @@ class Keeper:
                         if slot.uid not in ("", one.meta.uid) and not force:
                             self._term.metrics.duplicates_removed.labels(kind).inc()
                     if slot.uid not in objects:
-                        raise Blocked(Reason.PRESENTING, f"Replacing the {kind}.", 0.0)
+                        raise Fault(Reason.PRESENTING, f"Replacing the {kind}.", 0.0)
                 case plan.Create():
                     if name_holder and name_holder.metadata.uid not in objects:
                         raise _name_taken(kind, name_holder.metadata)
@@ -210,8 +209,8 @@ def _digest(manifest: Manifest) -> str:
     return hashlib.sha256(msgspec.json.encode(asked, order="sorted")).hexdigest()[:16]
 
 
-def _name_taken(kind: str, meta: Meta) -> Blocked:
-    return Blocked(
+def _name_taken(kind: str, meta: Meta) -> Fault:
+    return Fault(
         Reason.NAME_TAKEN,
         f"{kind} {meta.name} exists and does not belong to this challenge. Delete it.",
     )

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 from solvers.controller.http01.keeper import keeps_losing
 from solvers.http01 import pods
-from solvers.http01.entry import Http01Entry
-from solvers.kube.objects import Pod
-from solvers.reasons import Blocked, Reason
+from solvers.model.journal import Http01Entry
+from solvers.model.reasons import Fault, Reason
+from solvers.model.resources import Pod
 
 SECONDS = 3.0
 # Duplicates that never stop coming must not keep the certificate from being tried for.
@@ -46,8 +46,8 @@ class Probation:
             for what, slot in ((route, entry.route), ("Service", entry.service)):
                 if slot.losses > 1:
                     raise keeps_losing(what, slot, left)
-            raise Blocked(Reason.PRESENTING, "The Service or route was put back.", left)
+            raise Fault(Reason.PRESENTING, "The Service or route was put back.", left)
         ends = min(self._disturbed_at + SECONDS, self._disturbed_since + LONGEST_FOR_DUPLICATES)
         if now < ends:
             message = "A duplicate came or went. Waiting for the ingress controller to notice."
-            raise Blocked(Reason.PRESENTING, message, ends - now)
+            raise Fault(Reason.PRESENTING, message, ends - now)

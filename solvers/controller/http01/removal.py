@@ -3,15 +3,15 @@
 from collections.abc import Iterable
 from typing import Any
 
-from solvers.challenge import INSTALL_LABEL, object_name
 from solvers.controller.http01.keeper import awaiting_exit, belongs_to
 from solvers.controller.leases import Claim
 from solvers.controller.solver import Term
 from solvers.http01 import plan
-from solvers.http01.entry import Http01Entry
 from solvers.kube.cache import Cache
-from solvers.kube.objects import Object
-from solvers.reasons import Blocked
+from solvers.model.challenge import INSTALL_LABEL, object_name
+from solvers.model.journal import Http01Entry
+from solvers.model.reasons import Fault
+from solvers.model.resources import Object
 
 
 async def remove_journalled(term: Term, claim: Claim, gone: set[str]) -> None:
@@ -44,7 +44,7 @@ async def remove_strays(term: Term, owner_uid: str) -> bool:
     return not any(waits)
 
 
-async def _remove(term: Term, cache: Cache[Any], objects: Iterable[Object]) -> Blocked | None:
+async def _remove(term: Term, cache: Cache[Any], objects: Iterable[Object]) -> Fault | None:
     """Returns what there is to wait for."""
     install, now = term.settings.install_id, term.clock.now()
     metas = [obj.metadata for obj in objects]

@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from solvers.clock import Clock
-from solvers.controller import refusals
 from solvers.controller.cluster import selection_term
 from solvers.controller.http01 import findings, removal
 from solvers.controller.http01.burst import Burst
@@ -17,14 +16,15 @@ from solvers.controller.leases import Claim
 from solvers.controller.solver import Term, Work
 from solvers.http01 import pods, routes
 from solvers.http01.addresses import Resolver
-from solvers.http01.entry import Http01Entry, IngressEdit, Slot
 from solvers.http01.objects import Blueprint, challenge_path, identity_labels, route_host
-from solvers.http01.probe import CheckFailed, SelfCheck
-from solvers.http01.settings import GatewayRouting, IngressRouting, read_settings
+from solvers.http01.probe import SelfCheck
 from solvers.kube.errors import ApiError
-from solvers.kube.objects import Pod, Untyped
-from solvers.reasons import Blocked, Reason
-from solvers.text import timestamp
+from solvers.model.http01_options import GatewayRouting, IngressRouting, read_settings
+from solvers.model.journal import Http01Entry, IngressEdit, Slot
+from solvers.model.reasons import CheckFailed, Fault, Reason
+from solvers.model.resources import Pod, Untyped
+from solvers.model.text import timestamp
+from solvers.rules import refusals
 
 # Before this, a failing check is the route being set up, and not worth looking into.
 _DIAGNOSE_AFTER = 10.0
@@ -71,7 +71,7 @@ class Http01Solver:
             memory.route = None
             return
         if isinstance(routing, GatewayRouting) and not term.cluster.http_routes.served:
-            raise Blocked(
+            raise Fault(
                 Reason.GATEWAY_API_MISSING,
                 "The solver uses gatewayHTTPRoute, and the cluster has no HTTPRoute resource. "
                 "Install the Gateway API CRDs; no restart is needed.",
@@ -84,7 +84,7 @@ class Http01Solver:
             service = await self._keep_service(keeper, blueprint, routing)
             self._wait_for_burst(challenge.key, pod, keeper.entry)
             memory.route = await self._keep_route(keeper, blueprint, routing, service.metadata.name)
-        except (Blocked, ApiError):
+        except (Fault, ApiError):
             await keeper.flush()
             raise
         await keeper.flush()
@@ -105,7 +105,7 @@ class Http01Solver:
         settings = read_settings(challenge.solver_config, work.issuer.options)
         memory = self._memory[challenge.key]
         if memory.settled_at is not None and (left := memory.settled_at - clock.monotonic()) > 0:
-            raise Blocked(Reason.SETTLING, memory.settling, left)
+            raise Fault(Reason.SETTLING, memory.settling, left)
         paced = memory.failures_after_a_pass >= _PACE_AFTER and memory.route_is_overdue(clock)
         detour = replace(settings.detour, paced=paced)
         try:
@@ -120,7 +120,7 @@ class Http01Solver:
         # An ingress controller goes on serving for a moment what went during the probes.
         await self.present(work)
         if memory.tidied_at - passed_at > _CHECK_IS_OLD_AFTER:
-            raise Blocked(Reason.PRESENTING, "Checking again, now that duplicates are gone.", 0.0)
+            raise Fault(Reason.PRESENTING, "Checking again, now that duplicates are gone.", 0.0)
         memory.failing_since = None
         if warning and not memory.warned:
             memory.warned = True
@@ -130,11 +130,11 @@ class Http01Solver:
             memory.settled_at = clock.monotonic() + settings.settle_time
             until = timestamp(clock.now() + settings.settle_time)
             memory.settling = f"The self-check passed. http01-settle-time holds it until {until}."
-            raise Blocked(Reason.SETTLING, memory.settling, settings.settle_time)
+            raise Fault(Reason.SETTLING, memory.settling, settings.settle_time)
 
     async def inherit(self, work: Work) -> None:
         # Its other objects need no journal: they name the Challenge as their owner.
-        with suppress(Blocked):
+        with suppress(Fault):
             routing = read_settings(work.challenge.solver_config, {}).routing
             if isinstance(routing, IngressRouting) and routing.name:
                 path = challenge_path(work.challenge.token)
@@ -184,7 +184,7 @@ class Http01Solver:
             self._burst.join(challenge.key)
         try:
             pod = await keeper.keep_one(cache, "pod", blueprint.pod(routing), pods.cause_of_death)
-        except (Blocked, ApiError):
+        except (Fault, ApiError):
             self._burst.pod_settled(challenge.key)
             raise
         if pods.is_ready(pod) or pods.trouble(pod, self._term.clock.now()):
@@ -196,7 +196,7 @@ class Http01Solver:
             return
         if left := self._burst.hold(key):
             message = "Many solver pods are starting. The route is made when most of them are up."
-            raise Blocked(Reason.POD_STARTING, message, left)
+            raise Fault(Reason.POD_STARTING, message, left)
 
     async def _keep_service(
         self, keeper: Keeper, blueprint: Blueprint, routing: IngressRouting | GatewayRouting
@@ -248,15 +248,15 @@ class Http01Solver:
                     raise
                 await keeper.save(exact_path_refused=True)
 
-    def _why_not_ready(self, pod: Pod, entry: Http01Entry) -> Blocked:
+    def _why_not_ready(self, pod: Pod, entry: Http01Entry) -> Fault:
         if trouble := pods.trouble(pod, self._term.clock.now()):
             return trouble
         if entry.pod.losses > 1:
             return keeps_losing("Pod", entry.pod)
         # Its watch wakes us. The timer is only for the limits on how long it may take.
-        return Blocked(Reason.POD_STARTING, f"Waiting for pod {pod.metadata.name} to start.", 15.0)
+        return Fault(Reason.POD_STARTING, f"Waiting for pod {pod.metadata.name} to start.", 15.0)
 
-    async def _diagnose(self, work: Work, memory: _Memory, failure: CheckFailed) -> Blocked:
+    async def _diagnose(self, work: Work, memory: _Memory, failure: CheckFailed) -> Fault:
         if memory.failing_since is None:
             memory.failing_since = self._term.clock.monotonic()
         if memory.route is None or not memory.route_is_overdue(self._term.clock):

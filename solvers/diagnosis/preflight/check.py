@@ -7,12 +7,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from solvers.challenge import Source, Type
 from solvers.clock import Clock
 from solvers.controller.accounts import read_key
-from solvers.controller.issuers import Issuer, options_of
 from solvers.controller.secrets import Secrets
-from solvers.controller.settings import Settings
 from solvers.diagnosis.chain import Chain, Explanation, Link, State, first_broken
 from solvers.diagnosis.controllers import is_leading
 from solvers.diagnosis.fields import condition_in, dig, list_at, text_at
@@ -28,8 +25,11 @@ from solvers.diagnosis.remedies import Blanks, add_fixes
 from solvers.diagnosis.selection import pick_solver
 from solvers.diagnosis.subjects import names_in
 from solvers.kube.errors import ApiError
-from solvers.kube.objects import IssuerObject, Untyped
-from solvers.reasons import Blocked, Reason
+from solvers.model.challenge import Source, Type
+from solvers.model.issuer import Issuer, options_of
+from solvers.model.reasons import Fault, Reason
+from solvers.model.resources import IssuerObject, Untyped
+from solvers.model.settings import Settings
 
 _ISSUERS_AT_ONCE = 8
 
@@ -142,7 +142,7 @@ class _Survey:
         if link.state is State.OK:
             try:
                 await read_key(Secrets(self.identity.reader.api), issuer)
-            except Blocked as fault:
+            except Fault as fault:
                 link.fail(fault.reason, fault.message)
         return link
 
@@ -160,7 +160,7 @@ class _Survey:
             else:
                 hosts = {issuer.resource_namespace: EXAMPLE_HOST} if issuer.namespaced else {}
                 links = await self.http.links(head, challenge, issuer, hosts | dict(uses), blanks)
-        except Blocked as fault:
+        except Fault as fault:
             head.fail(fault.reason, fault.message)
         if first_broken([links]):
             head.state = State.WARNING
@@ -186,5 +186,5 @@ def _is_issued_by(certificate: Untyped, issuer: Issuer) -> bool:
 def _type_of(solver: object) -> Type:
     types = [type_ for type_ in Type if isinstance(dig(solver, type_.solver_field), dict)]
     if len(types) != 1:
-        raise Blocked(Reason.UNKNOWN_SOLVER, "A solver needs exactly one of http01 and dns01.")
+        raise Fault(Reason.UNKNOWN_SOLVER, "A solver needs exactly one of http01 and dns01.")
     return types[0]

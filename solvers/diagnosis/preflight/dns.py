@@ -9,26 +9,25 @@ import msgspec
 from prometheus_client import CollectorRegistry
 
 from providers.runtime import Client
-from solvers.challenge import Challenge
 from solvers.clock import Clock
-from solvers.controller.dns01.choice import read_choice, read_settings
 from solvers.controller.dns01.clients import Clients, SecretValues
-from solvers.controller.dns01.entry import Choice
-from solvers.controller.issuers import Issuer
 from solvers.controller.secrets import Secrets
-from solvers.controller.settings import Settings
 from solvers.diagnosis.chain import Chain, Link, State
 from solvers.diagnosis.fields import list_at, text_at
 from solvers.diagnosis.preflight.identity import Identity, Right
 from solvers.diagnosis.preflight.secrets import secret_link
 from solvers.diagnosis.reader import Hidden
 from solvers.diagnosis.remedies import helm_upgrade, quoted
-from solvers.dns01 import Engine, challenge_name
-from solvers.dns01 import Settings as DnsSettings
+from solvers.dns01 import Dns01Settings, Engine, challenge_name
 from solvers.dns01.placement import place
 from solvers.kube.errors import ApiError
 from solvers.kube.kinds import SERVICE_ACCOUNT
-from solvers.reasons import Blocked, Reason
+from solvers.model.challenge import Challenge
+from solvers.model.issuer import Issuer
+from solvers.model.journal import Choice
+from solvers.model.reasons import Fault, Reason
+from solvers.model.settings import Settings
+from solvers.rules.provider_choice import read_choice, read_settings
 
 
 class _CloudIdentity(NamedTuple):
@@ -77,7 +76,7 @@ class DnsCheck:
     async def links(
         self, head: Link, challenge: Challenge, issuer: Issuer, names: Sequence[str]
     ) -> Chain:
-        """Raises `Blocked` for a fault of the solver itself."""
+        """Raises `Fault` for a fault of the solver itself."""
         block, check = challenge.solver_config, challenge.wait_instead_of_check is None
         choice = read_choice(block, issuer)
         head.detail = f"DNS-01 through {choice.provider}"
@@ -86,7 +85,7 @@ class DnsCheck:
             return await self._webhook_links(choice)
         try:
             refs = await self._clients.secret_refs(choice)
-        except Blocked as fault:
+        except Fault as fault:
             if fault.reason is not Reason.PROVIDER_UNAVAILABLE or self._identity.is_ours:
                 raise
             detail = "not installed here; the chart's check Job looks in the controller's image"
@@ -105,12 +104,12 @@ class DnsCheck:
         return links
 
     async def _provider_links(
-        self, choice: Choice, values: SecretValues, settings: DnsSettings, names: Sequence[str]
+        self, choice: Choice, values: SecretValues, settings: Dns01Settings, names: Sequence[str]
     ) -> Chain:
         link = Link("Provider", choice.provider, State.OK, "takes these settings")
         try:
             client = await self._clients.open(choice, values)
-        except Blocked as fault:
+        except Fault as fault:
             may_borrow = self._settings.lends_identity(choice.namespaced)
             if fault.reason is Reason.AMBIENT_CREDENTIALS_DENIED and may_borrow:
                 return [self._cloud_identity_link(choice.provider)]
@@ -119,7 +118,7 @@ class DnsCheck:
         return [link, *await self._delegation_links(client, settings, names)]
 
     async def _delegation_links(
-        self, client: Client, settings: DnsSettings, names: Sequence[str]
+        self, client: Client, settings: Dns01Settings, names: Sequence[str]
     ) -> Chain:
         """A service such as acme-dns needs an account and a CNAME for each name."""
         account, links = self._engine.account(client.name, client), []
@@ -131,7 +130,7 @@ class DnsCheck:
                     await place(view, account, challenge_name(name), "", settings)
                 except ValueError:
                     continue
-                except Blocked as fault:
+                except Fault as fault:
                     unsure = fault.reason is Reason.DNS_LOOKUP_FAILED
                     link.detail, link.fix = "", [f"dig +short CNAME {quoted(link.name)}"]
                     link.fail(

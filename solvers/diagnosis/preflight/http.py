@@ -6,24 +6,24 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from solvers.challenge import Challenge, object_name
-from solvers.controller import refusals
 from solvers.controller.http01.findings import unknown_class
-from solvers.controller.issuers import Issuer
-from solvers.controller.settings import Settings
 from solvers.diagnosis.chain import Chain, Link, State
 from solvers.diagnosis.preflight.stand_in import stand_in
 from solvers.diagnosis.reader import Hidden, Reader
 from solvers.diagnosis.remedies import Blanks, add_fixes
 from solvers.http01 import routes
-from solvers.http01.entry import Http01Entry
 from solvers.http01.objects import Blueprint
-from solvers.http01.settings import GatewayRouting, IngressRouting, read_settings
 from solvers.kube import kinds
-from solvers.kube.api import Manifest
 from solvers.kube.errors import ApiError
 from solvers.kube.kinds import Kind
-from solvers.reasons import Reason
+from solvers.model.challenge import Challenge, object_name
+from solvers.model.http01_options import GatewayRouting, IngressRouting, read_settings
+from solvers.model.issuer import Issuer
+from solvers.model.journal import Http01Entry
+from solvers.model.reasons import Reason
+from solvers.model.resources import Manifest
+from solvers.model.settings import Settings
+from solvers.rules import refusals
 
 # Only admission sees it.
 _STAND_IN_IMAGE = "localhost/acme-solver"
@@ -44,7 +44,7 @@ class HttpCheck:
         hosts: Mapping[str, str],
         blanks: Blanks,
     ) -> Chain:
-        """`hosts` has a name for each namespace. Raises `Blocked` for a fault of the solver."""
+        """`hosts` has a name for each namespace. Raises `Fault` for a fault of the solver."""
         settings = read_settings(challenge.solver_config, issuer.options)
         if (routing := settings.routing) is None:
             head.detail = "HTTP-01 through an outside responder"

@@ -7,9 +7,6 @@ from typing import NamedTuple
 
 import msgspec
 
-from solvers.challenge import Source
-from solvers.controller.settings import Settings
-from solvers.controller.sources import KINDS
 from solvers.diagnosis.chain import Link, State
 from solvers.diagnosis.fields import dig
 from solvers.diagnosis.reader import Hidden, Reader
@@ -17,8 +14,11 @@ from solvers.diagnosis.remedies import helm_upgrade
 from solvers.kube import kinds
 from solvers.kube.errors import ApiError
 from solvers.kube.kinds import Kind
-from solvers.kube.objects import Object
-from solvers.reasons import Reason
+from solvers.kube.sources import KINDS
+from solvers.model.challenge import Source
+from solvers.model.reasons import Reason
+from solvers.model.resources import Object
+from solvers.model.settings import Settings
 
 _REVIEWS = "/apis/authorization.k8s.io/v1/"
 

@@ -6,7 +6,7 @@ from solvers.diagnosis.preflight.identity import Identity
 from solvers.diagnosis.remedies import quoted
 from solvers.kube import kinds
 from solvers.kube.errors import ApiError
-from solvers.reasons import Blocked
+from solvers.model.reasons import Fault
 
 
 async def secret_link(
@@ -16,7 +16,7 @@ async def secret_link(
     link = Link("Secret", f"{namespace}/{name}", State.OK, field)
     try:
         return link, await Secrets(identity.reader.api).value(namespace, name, key, field)
-    except Blocked as fault:
+    except Fault as fault:
         kubectl = f"kubectl -n {namespace}"
         command = f"{kubectl} create secret generic {quoted(name)} --from-file={quoted(key)}=FILE"
         if await identity.reader.get(kinds.SECRET, namespace, name):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from solvers.challenge import Challenge, Source, Type, challenge_key
+from solvers.model.challenge import Challenge, Source, Type, challenge_key
 
 EXAMPLE_HOST = "check.example.com"
 _TOKEN = "dry-run"

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from solvers.controller.journal import ANNOTATION
+from solvers.model.journal import ANNOTATION
 from tests.integration.http01.tools import mend, ready_pod, solver_name, stalled, uid
 from tests.lab.waiting import eventually
 

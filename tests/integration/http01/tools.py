@@ -9,9 +9,9 @@ from contextlib import asynccontextmanager, suppress
 import aiohttp
 from aiohttp import web
 
-from solvers.challenge import challenge_key, object_name
-from solvers.controller.journal import ANNOTATION
 from solvers.http01.objects import SOLVER_LABEL, challenge_path
+from solvers.model.challenge import challenge_key, object_name
+from solvers.model.journal import ANNOTATION
 from tests.lab import pki
 from tests.lab.api import ApiError, b64, owner_reference
 from tests.lab.layout import IMAGE, NODE_IP, next_number, spare_address

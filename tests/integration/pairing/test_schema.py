@@ -7,14 +7,14 @@ import yaml
 
 from providers import config, registry
 from providers.errors import ConfigError
-from solvers.challenge import Challenge, Source, Type
-from solvers.controller.dns01 import choice
-from solvers.controller.issuers import Issuer
-from solvers.controller.settings import Settings
-from solvers.http01.entry import Http01Entry
 from solvers.http01.objects import Blueprint
-from solvers.http01.settings import GatewayRouting, PodDefaults, read_settings
-from solvers.reasons import Blocked
+from solvers.model.challenge import Challenge, Source, Type
+from solvers.model.http01_options import GatewayRouting, PodDefaults, read_settings
+from solvers.model.issuer import Issuer
+from solvers.model.journal import Http01Entry
+from solvers.model.reasons import Fault
+from solvers.model.settings import Settings
+from solvers.rules import provider_choice as choice
 from tests.lab.layout import REPO
 
 _LINES = Path(__file__).with_name("solver_fields.txt").read_text().splitlines()
@@ -114,7 +114,7 @@ def verdict(path, values):
     for value in values:
         try:
             effects.append(effect(solver_with(path, value)))
-        except (Blocked, ConfigError) as refusal:
+        except (Fault, ConfigError) as refusal:
             assert path.rpartition(".")[2] in str(refusal), f"{path}: {refusal}"
             return "refused"
     return "honoured" if all(effects.count(one) == 1 for one in effects) else "ignored"

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from solvers.challenge import Challenge, IssuerRef, Source, Type, challenge_key
 from solvers.kube import kinds
-from solvers.kube.objects import ChallengeObject
+from solvers.model.challenge import Challenge, IssuerRef, Source, Type, challenge_key
+from solvers.model.resources import ChallengeObject
 
 KINDS = {Source.CERT_MANAGER: kinds.CHALLENGE, Source.NATIVE: kinds.SOLVER_CHALLENGE}
 _TYPES = frozenset(Type)

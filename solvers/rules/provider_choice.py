@@ -9,13 +9,13 @@ from typing import Any
 import msgspec
 
 from providers.config import MAX_SETTINGS_BYTES
-from solvers import dns01
-from solvers.challenge import SETTING_PREFIX
-from solvers.controller.dns01.entry import Choice
-from solvers.controller.issuers import Issuer
-from solvers.controller.settings import Settings
-from solvers.reasons import Blocked, Reason
-from solvers.text import parse_boolean, parse_seconds, printable
+from solvers.model.challenge import SETTING_PREFIX
+from solvers.model.dns01_options import Dns01Settings
+from solvers.model.issuer import Issuer
+from solvers.model.journal import Choice
+from solvers.model.reasons import Fault, Reason
+from solvers.model.settings import Settings
+from solvers.model.text import parse_boolean, parse_seconds, printable
 
 PLUGIN_GROUP = "acme-solver.io"
 BUILT_IN_FIELDS = (
@@ -39,7 +39,7 @@ def read_choice(block: Mapping[str, Any], issuer: Issuer) -> Choice:
     _refuse_unknown(block, (*_PROVIDER_FIELDS, *_COMMON_FIELDS), "dns01")
     fields = [field for field in _PROVIDER_FIELDS if block.get(field) is not None]
     if len(fields) != 1:
-        raise Blocked(
+        raise Fault(
             Reason.UNKNOWN_SOLVER,
             f"solver.dns01 names {' and '.join(fields) or 'no provider'}. "
             f"Set exactly one of {', '.join(_PROVIDER_FIELDS)}.",
@@ -67,7 +67,7 @@ def read_choice(block: Mapping[str, Any], issuer: Issuer) -> Choice:
 
 def read_settings(
     block: Mapping[str, Any], issuer: Issuer, install: Settings, check: bool = True
-) -> dns01.Settings:
+) -> Dns01Settings:
     strategy = block.get("cnameStrategy") or "None"
     if strategy not in ("None", "Follow"):
         raise _invalid("solver.dns01.cnameStrategy", "it must be None or Follow")
@@ -97,12 +97,12 @@ def read_settings(
 @lru_cache(256)
 def _base_settings(
     nameservers: tuple[str, ...], recursive_only: bool, follow: bool, check: bool
-) -> dns01.Settings:
-    return dns01.Settings(nameservers, recursive_only, follow, check=check)
+) -> Dns01Settings:
+    return Dns01Settings(nameservers, recursive_only, follow, check=check)
 
 
 @lru_cache(256)
-def _with_option(settings: dns01.Settings, name: str, text: str) -> dns01.Settings:
+def _with_option(settings: Dns01Settings, name: str, text: str) -> Dns01Settings:
     match name:
         case "dns01-ttl":
             return replace(settings, ttl=round(parse_seconds(text)))
@@ -133,12 +133,12 @@ def _path_segment(webhook: Mapping[str, Any], field: str) -> str:
 def _refuse_unknown(block: Mapping[str, Any], known: tuple[str, ...], path: str) -> None:
     for field, value in block.items():
         if field not in known and value is not None:
-            raise Blocked(
+            raise Fault(
                 Reason.UNKNOWN_SOLVER,
                 f"solver.{path}.{printable(field, 80)} is not a field that this release knows. "
                 "Remove it, or upgrade acme-solver.",
             )
 
 
-def _invalid(where: str, problem: str) -> Blocked:
-    return Blocked(Reason.INVALID_SETTING, f"{where}: {problem}.")
+def _invalid(where: str, problem: str) -> Fault:
+    return Fault(Reason.INVALID_SETTING, f"{where}: {problem}.")

@@ -9,8 +9,8 @@ from enum import StrEnum
 from functools import lru_cache
 from typing import Any
 
-from solvers.reasons import Blocked, Reason
-from solvers.text import parse_duration, printable
+from solvers.model.reasons import Fault, Reason
+from solvers.model.text import parse_duration, printable
 
 KEY_LABEL = "acme-solver.io/challenge"
 INSTALL_LABEL = "acme-solver.io/install"
@@ -36,7 +36,7 @@ class Source(StrEnum):
     NATIVE = "native"
 
 
-class Outcome(StrEnum):
+class Verdict(StrEnum):
     """The states from which a Challenge never moves."""
 
     VALID = "valid"
@@ -45,7 +45,7 @@ class Outcome(StrEnum):
     ERRORED = "errored"
 
 
-FINAL_STATES = frozenset(Outcome)
+FINAL_STATES = frozenset(Verdict)
 
 
 @lru_cache(maxsize=2048)
@@ -110,7 +110,7 @@ class Challenge:
         """The `http01` or `dns01` block."""
         config = self.solver.get(self.type.solver_field)
         if not isinstance(config, Mapping):
-            raise Blocked(
+            raise Fault(
                 Reason.UNKNOWN_SOLVER,
                 f"spec.solver.{self.type.solver_field} is missing, and the type is {self.type}. "
                 "Add that block to the issuer's solver.",
@@ -143,15 +143,15 @@ class Challenge:
                     raise _malformed(field, "it must be an https:// URL")
         _ = self.solver_config, self.wait_instead_of_check
         for name in sorted(self.solver.keys() - _SOLVER_FIELDS):
-            raise Blocked(
+            raise Fault(
                 Reason.UNKNOWN_SOLVER,
                 f"spec.solver.{printable(name, 80)} is not a field that this release knows. "
                 "Remove it, or upgrade acme-solver.",
             )
 
 
-def _malformed(field: str, problem: str) -> Blocked:
-    return Blocked(
+def _malformed(field: str, problem: str) -> Fault:
+    return Fault(
         Reason.INVALID_CHALLENGE,
         f"spec.{field}: {problem}. Correct it in the issuer or request that made this challenge.",
     )

@@ -3,36 +3,36 @@
 import re
 
 from solvers.kube.errors import ApiError
-from solvers.reasons import Blocked, Reason
-from solvers.text import printable
+from solvers.model.reasons import Fault, Reason
+from solvers.model.text import printable
 
 
-def explain_refusal(error: ApiError) -> Blocked:
+def explain_refusal(error: ApiError) -> Fault:
     text = printable(error.message, 600).rstrip(".")
     if "exceeded quota" in text or "failed quota" in text:
         # The usage figures change with every pod in the namespace.
-        return Blocked(
+        return Fault(
             Reason.QUOTA_EXCEEDED,
             f"{text.partition(', used: ')[0]}. Raise the quota, or set resources or "
             "priorityClassName in the solver's podTemplate.",
         )
     if "violates PodSecurity" in text:
-        return Blocked(
+        return Fault(
             Reason.POD_SECURITY_DENIED,
             f"{text}. Correct the podTemplate's securityContext, or whatever changes the pod.",
         )
     if "is being terminated" in text:
-        return Blocked(Reason.WAITING_FOR_TURN, "The namespace is being deleted.", 5.0)
+        return Fault(Reason.WAITING_FOR_TURN, "The namespace is being deleted.", 5.0)
     if error.status == 401 or re.search(r'cannot \w+ resource "', text):
-        return Blocked(
+        return Fault(
             Reason.ACCESS_DENIED, f"{text}. Grant that to the controller's ServiceAccount."
         )
     if error.status in (400, 403, 404, 413, 422) or "admission webhook" in text:
-        return Blocked(
+        return Fault(
             Reason.ADMISSION_DENIED,
             f"{text}. Change the solver's templates to satisfy this, or exempt solver objects.",
         )
-    return Blocked(Reason.KUBERNETES_UNAVAILABLE, f"A call to the API server failed: {text}.")
+    return Fault(Reason.KUBERNETES_UNAVAILABLE, f"A call to the API server failed: {text}.")
 
 
 def refuses_exact_path(error: ApiError) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 import re
-import time
+from datetime import UTC, datetime
 
 _UNIT_SECONDS = {
     "ns": 1e-9,
@@ -41,7 +41,7 @@ def parse_boolean(text: str) -> bool:
 
 def timestamp(seconds: float) -> str:
     """RFC 3339 in UTC, to the second."""
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
+    return datetime.fromtimestamp(int(seconds), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def printable(text: str, limit: int = 400) -> str:

@@ -6,6 +6,8 @@ from typing import Any
 
 from msgspec import Struct, field, json
 
+Manifest = dict[str, Any]
+
 _LARGEST_SHARED = 4096
 
 

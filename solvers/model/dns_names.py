@@ -5,7 +5,7 @@ import re
 import dns.exception
 import dns.name
 
-from solvers.text import printable
+from solvers.model.text import printable
 
 PREFIX = "_acme-challenge."
 _HOST_CHARACTERS = re.compile(r"[a-z0-9_.-]+")

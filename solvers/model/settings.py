@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from solvers.challenge import Source
-from solvers.http01.settings import PodDefaults
+from solvers.model.challenge import Source
+from solvers.model.http01_options import PodDefaults
 
 
 @dataclass(frozen=True)

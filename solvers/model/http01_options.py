@@ -7,8 +7,8 @@ from typing import Any, Literal, TypeVar
 
 import msgspec
 
-from solvers.reasons import Blocked, Reason
-from solvers.text import parse_boolean, parse_seconds, printable
+from solvers.model.reasons import Fault, Reason
+from solvers.model.text import parse_boolean, parse_seconds, printable
 
 V = TypeVar("V")
 ServiceType = Literal["", "NodePort", "ClusterIP"]
@@ -146,13 +146,13 @@ def _routing(block: Mapping[str, Any]) -> IngressRouting | GatewayRouting:
     except msgspec.ValidationError as error:
         problem = printable(str(error)).replace("`$", "`spec.solver.http01")
         unknown = "unknown field" in problem and " - at " not in problem
-        raise Blocked(
+        raise Fault(
             Reason.UNKNOWN_SOLVER if unknown else Reason.INVALID_CHALLENGE,
             f"spec.solver.http01 cannot be used: {problem}. Correct the issuer's solver.",
         ) from None
     ingress, routing = parsed.ingress, parsed.ingress or parsed.gateway
     if routing is None or (ingress and parsed.gateway):
-        raise Blocked(
+        raise Fault(
             Reason.UNKNOWN_SOLVER,
             "spec.solver.http01 needs exactly one of ingress and gatewayHTTPRoute. "
             "Correct the issuer's solver.",
@@ -161,7 +161,7 @@ def _routing(block: Mapping[str, Any]) -> IngressRouting | GatewayRouting:
         ingress
         and sum(map(bool, (ingress.name, ingress.ingress_class, ingress.ingress_class_name))) > 1
     ):
-        raise Blocked(
+        raise Fault(
             Reason.INVALID_CHALLENGE,
             "spec.solver.http01.ingress may have only one of class, ingressClassName and name. "
             "Correct the issuer's solver.",
@@ -169,8 +169,8 @@ def _routing(block: Mapping[str, Any]) -> IngressRouting | GatewayRouting:
     return routing
 
 
-def _bad_option(name: str, problem: str) -> Blocked:
-    return Blocked(
+def _bad_option(name: str, problem: str) -> Fault:
+    return Fault(
         Reason.INVALID_SETTING,
         f"Annotation acme-solver.io/{printable(name, 63)}: {printable(problem)}. "
         "Correct it on the issuer.",

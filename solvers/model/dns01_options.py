@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from solvers.dns01.names import canonical
-from solvers.text import printable
+from solvers.model.dns_names import canonical
+from solvers.model.text import printable
 
 MAX_NAMESERVERS = 16
 MAX_SECONDS = 86_400
@@ -49,7 +49,7 @@ class Server(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Settings:
+class Dns01Settings:
     """Raises ValueError, naming the setting, for a value that cannot work."""
 
     nameservers: tuple[str, ...] = ()

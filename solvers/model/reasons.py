@@ -4,6 +4,7 @@ Alerts match on these words, so a code is never renamed. Each has an entry in
 docs/troubleshooting.md.
 """
 
+from collections.abc import Sequence
 from enum import StrEnum
 
 
@@ -118,8 +119,8 @@ _PROGRESS = frozenset(
 )
 
 
-class Blocked(Exception):
-    """Why a challenge cannot go on now. Its text, `Code: message`, is the status reason.
+class Fault(Exception):
+    """Something failed, or can never work. Its text, `Code: message`, is the status reason.
 
     Each new text costs a write, so a message holds no countdown, counter or request ID.
     `retry_after` is when to look again; without it the caller's back-off applies.
@@ -130,6 +131,17 @@ class Blocked(Exception):
         self.reason = reason
         self.message = message
         self.retry_after = retry_after
+
+
+class CheckFailed(Fault):
+    """Says what the HTTP self-check met."""
+
+    addresses: Sequence[str] = ()
+    """What the name resolved to; empty if the probe went another way."""
+    inconclusive = False
+    """The fault may be our network's alone."""
+    after_a_pass = False
+    """A single request passed, so a rate limit may be what failed the many."""
 
 
 def reason_of(status_text: str) -> Reason | None:

@@ -1,0 +1,1 @@
+"""Frozen data that every part shares. No I/O, no clock."""
