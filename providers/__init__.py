@@ -1,5 +1,7 @@
 """The plugin API for DNS providers. Everything that a plugin may rely on is listed here."""
 
+import sys
+
 from providers.api import Capabilities, Config, Context, Provider, Secret, SecretOrPlain, TxtRecord
 from providers.errors import (
     AmbientCredentialsDenied,
@@ -11,6 +13,9 @@ from providers.errors import (
     Throttled,
     ZoneNotFound,
 )
+from providers.moved import MovedModules
+
+sys.meta_path.insert(0, MovedModules())
 
 __all__ = [
     "AmbientCredentialsDenied",

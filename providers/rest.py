@@ -38,7 +38,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
-class Reply:
+class HttpReply:
     service: str
     status: int
     headers: Mapping[str, str]
@@ -79,7 +79,7 @@ class Reply:
         return ProviderError(text)
 
 
-class Client:
+class HttpClient:
     """Connections to one service, opened on first use."""
 
     def __init__(self, service: str) -> None:
@@ -96,8 +96,8 @@ class Client:
         json: object = None,
         form: Mapping[str, str] | None = None,
         use_proxy: bool = True,
-    ) -> Reply:
-        """Any status is a `Reply`; a failure to get one is a `ProviderError`."""
+    ) -> HttpReply:
+        """Any status is a `HttpReply`; a failure to get one is a `ProviderError`."""
         if self._session is None:
             # Not `trust_env`: besides the proxy variables it would lend out ~/.netrc.
             self._session = aiohttp.ClientSession(
@@ -120,7 +120,7 @@ class Client:
                 timeout=aiohttp.ClientTimeout(total=TIMEOUT_SECONDS),
             ) as response:
                 body = await self._read(response)
-                return Reply(self.service, response.status, response.headers, body)
+                return HttpReply(self.service, response.status, response.headers, body)
         except TimeoutError:
             raise ProviderTimeout(
                 f"{self.service} at {target.host} did not answer in {TIMEOUT_SECONDS} s. {EGRESS}"
@@ -150,7 +150,7 @@ class RestProvider(Provider[ConfigT]):
 
     def __init__(self, config: ConfigT, context: Context) -> None:
         super().__init__(config, context)
-        self.client = Client(self.service)
+        self.client = HttpClient(self.service)
 
     def endpoint(self, name: str, public: str) -> str:
         return self.context.endpoints.get(name, public).rstrip("/")

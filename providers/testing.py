@@ -14,7 +14,7 @@ import pytest
 
 from providers.api import Config, Context, Provider, TxtRecord
 from providers.errors import Throttled
-from providers.runtime import Client, Runtime
+from providers.host.runtime import Client, Runtime
 
 __all__ = ["Conformance"]
 

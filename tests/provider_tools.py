@@ -4,7 +4,7 @@ import secrets
 from contextlib import asynccontextmanager
 
 from providers import Context, TxtRecord
-from providers.runtime import Runtime
+from providers.host.runtime import Runtime
 
 ZONE = "example.test"
 

@@ -12,9 +12,10 @@ from typing import Any
 
 import click
 
-from providers import ProviderError, registry
-from providers.config import fields
-from providers.runtime import Runtime
+from providers import ProviderError
+from providers.host import registry
+from providers.host.binding import fields
+from providers.host.runtime import Runtime
 from solvers.cli.options import option
 from solvers.model.text import printable
 
@@ -56,7 +57,7 @@ def list_providers(names: tuple[str, ...], as_json: bool) -> None:
         raise click.exceptions.Exit(1)
 
 
-async def _describe(entries: list[registry.Entry]) -> list[dict[str, Any]]:
+async def _describe(entries: list[registry.Installed]) -> list[dict[str, Any]]:
     runtime, rows = Runtime(_IMPORT_SECONDS), []
     for entry in entries:
         try:
@@ -70,7 +71,7 @@ async def _describe(entries: list[registry.Entry]) -> list[dict[str, Any]]:
     return rows
 
 
-def _identify(entry: registry.Entry) -> dict[str, Any]:
+def _identify(entry: registry.Installed) -> dict[str, Any]:
     return {"name": entry.name, "package": entry.package, "builtin": entry.builtin}
 
 

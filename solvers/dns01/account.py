@@ -11,7 +11,7 @@ from prometheus_client import Counter
 
 from providers import TxtRecord
 from providers.errors import ProviderError, ProviderTimeout, RecordRejected, Throttled
-from providers.runtime import Client
+from providers.host.runtime import Client
 from solvers.clock import Clock
 from solvers.dns01.failures import blocked_by, delay_after, jitter
 from solvers.model.reasons import Fault, Reason

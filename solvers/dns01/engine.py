@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 import dns.resolver
 from prometheus_client import CollectorRegistry, Counter
 
-from providers.runtime import Client
+from providers.host.runtime import Client
 from solvers.clock import Clock
 from solvers.dns01.account import Account
 from solvers.dns01.ledger import Ledger, Visit

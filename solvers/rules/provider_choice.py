@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from providers.config import MAX_SETTINGS_BYTES
+from providers.host.binding import MAX_SETTINGS_BYTES
 from solvers.model.challenge import SETTING_PREFIX
 from solvers.model.dns01_options import Dns01Settings
 from solvers.model.issuer import Issuer

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from prometheus_client import CollectorRegistry
 
 from providers import Context, ProviderError
-from providers.config import fields
-from providers.runtime import Client, Runtime
+from providers.host.binding import fields
+from providers.host.runtime import Client, Runtime
 from solvers.clock import Clock
 from solvers.dns01 import Account, Dns01Settings, Engine, Entry, Publication
 from solvers.dns01.placement import Chain

@@ -9,7 +9,7 @@ import pytest
 from prometheus_client import CollectorRegistry
 
 from providers import Capabilities, Config, Context, Provider
-from providers.runtime import Runtime
+from providers.host.runtime import Runtime
 from solvers.dns01 import Dns01Settings, Engine, challenge_name
 from solvers.model.reasons import Fault
 from tests.clocks import SkippingClock

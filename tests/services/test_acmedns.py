@@ -14,7 +14,7 @@ from providers import (
     Secret,
     acmedns,
 )
-from providers.acmedns import AcmeDns, AcmeDnsConfig
+from providers.builtin.acmedns import AcmeDns, AcmeDnsConfig
 from providers.testing import Conformance
 from tests.fakes.acmedns import FakeAcmeDns
 from tests.lab.bind import Bind

@@ -13,7 +13,7 @@ from providers import (
     Throttled,
     ZoneNotFound,
 )
-from providers.clouddns import CloudDns, CloudDnsConfig
+from providers.builtin.clouddns import CloudDns, CloudDnsConfig
 from providers.testing import Conformance
 from tests.fakes.clouddns import FakeCloudDns, private_key
 from tests.lab.bind import Bind, quoted

@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 
 from providers import CredentialsRefused, ProviderError, RecordRejected, Throttled, TxtRecord
-from providers.runtime import Runtime
+from providers.host.runtime import Runtime
 from solvers.model.reasons import Fault, Reason
 from tests.lab.bind import Bind
 from tests.lab.waiting import eventually

@@ -18,7 +18,7 @@ from providers import (
     ZoneNotFound,
     rfc2136,
 )
-from providers.rfc2136 import Rfc2136, Rfc2136Config
+from providers.builtin.rfc2136 import Rfc2136, Rfc2136Config
 from providers.testing import Conformance
 from tests.lab.bind import Bind, Key, free_port
 from tests.provider_tools import ZONE, issuer_client, record, ref

@@ -19,8 +19,8 @@ from providers import (
     Throttled,
     ZoneNotFound,
 )
-from providers import aws as aws_module
-from providers.route53 import Route53, Route53Config
+from providers.builtin import aws as aws_module
+from providers.builtin.route53 import Route53, Route53Config
 from providers.testing import Conformance
 from tests.fakes.route53 import FakeRoute53, RecordSet
 from tests.fakes.service import Bucket, Refusal

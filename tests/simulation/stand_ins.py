@@ -8,8 +8,8 @@ from unittest.mock import patch
 
 from prometheus_client import CollectorRegistry
 
-from providers import registry
-from providers.isolation import Lane
+from providers.host import registry
+from providers.host.isolation import Lane
 from solvers.controller import accounts, app
 from solvers.controller.http01 import burst
 from solvers.controller.metrics import Metrics
@@ -45,7 +45,7 @@ class _Log:
 
 @cache
 def _find_provider(name):
-    return registry.Entry(name, "simulation", True, lambda: PROVIDERS[name])
+    return registry.Installed(name, "simulation", True, lambda: PROVIDERS[name])
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from providers import Config, ConfigError, Secret, SecretOrPlain
-from providers.config import SecretRef, from_issuer, from_standalone, secret_refs
+from providers.host.binding import SecretRef, from_issuer, from_standalone, secret_refs
 
 HUSH = "hunter2-hunter2"
 REF = {"name": "dns", "key": "token"}

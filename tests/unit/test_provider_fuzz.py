@@ -6,9 +6,10 @@ from contextlib import suppress
 
 import pytest
 
-from providers import AmbientCredentialsDenied, ConfigError, Context, Secret, TxtRecord, registry
-from providers.acmedns import AcmeDns, AcmeDnsConfig
-from providers.config import config_type, from_issuer, secret_refs
+from providers import AmbientCredentialsDenied, ConfigError, Context, Secret, TxtRecord
+from providers.builtin.acmedns import AcmeDns, AcmeDnsConfig
+from providers.host import registry
+from providers.host.binding import config_type, from_issuer, secret_refs
 
 HUSH = "aHVudGVyMi1odW50ZXIy"
 REF = {"name": "dns", "key": "key"}

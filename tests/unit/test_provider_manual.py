@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from providers import Context
-from providers.runtime import Runtime
+from providers.host.runtime import Runtime
 from solvers.model.issuer import Issuer, options_of
 from solvers.model.resources import Meta
 from solvers.model.settings import Settings

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import json
+import pkgutil
 import subprocess
 import sys
 import threading
@@ -22,11 +23,11 @@ from providers import (
     Secret,
     Throttled,
     errors,
-    registry,
 )
 from providers.errors import ProviderUnavailable
-from providers.isolation import MAX_THREADS
-from providers.runtime import Runtime
+from providers.host import registry
+from providers.host.isolation import MAX_THREADS
+from providers.host.runtime import Runtime
 from solvers.model.reasons import Reason
 from tests.provider_tools import ZONE, install_plugin, record
 
@@ -108,10 +109,39 @@ def test_every_error_has_a_reason_in_the_catalogue():
 
 def test_finding_providers_imports_none_of_them():
     script = (
-        "import sys, providers.runtime as r; assert r.registry.find('route53').builtin;"
+        "import sys, providers.host.runtime as r; assert r.registry.find('route53').builtin;"
         "print(*{'boto3', 'google.auth', 'aiohttp', 'dns', 'pytest'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""
+
+
+@pytest.mark.parametrize(
+    "point",
+    [
+        "providers.acmedns:AcmeDns",
+        "providers.akamai:Akamai",
+        "providers.azuredns:AzureDns",
+        "providers.clouddns:CloudDns",
+        "providers.cloudflare:Cloudflare",
+        "providers.digitalocean:DigitalOcean",
+        "providers.rfc2136:Rfc2136",
+        "providers.route53:Route53",
+    ],
+)
+def test_a_released_entry_point_gives_the_same_class_as_todays(point):
+    name = point.removeprefix("providers.").partition(":")[0]
+    assert pkgutil.resolve_name(point) is registry.find(name).load()
+
+
+def test_all_that_the_released_manual_lets_a_plugin_import_is_there():
+    script = (
+        "from providers import AmbientCredentialsDenied, Capabilities, Config, ConfigError, "
+        "Context, CredentialsRefused, Provider, ProviderError, ProviderTimeout, RecordRejected, "
+        "Secret, SecretOrPlain, Throttled, TxtRecord, ZoneNotFound;"
+        "from providers.testing import Conformance;"
+        "import providers.rfc2136; print(providers.rfc2136.Rfc2136.__name__)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "Rfc2136\n"
 
 
 async def test_a_plugin_is_found_but_cannot_take_a_name_in_use(install, runtime):
@@ -121,7 +151,7 @@ async def test_a_plugin_is_found_but_cannot_take_a_name_in_use(install, runtime)
     install("twice", SOUND, "other")
     assert not registry.find("mine").builtin
     assert (await runtime.load("mine")).provider.__name__ == "Plugin"
-    assert (await runtime.load("rfc2136")).provider.__module__ == "providers.rfc2136"
+    assert (await runtime.load("rfc2136")).provider.__module__ == "providers.builtin.rfc2136"
     with pytest.raises(ProviderUnavailable, match=r"one 1\.0 and other 1\.0 each supply"):
         await runtime.load("twice")
     with pytest.raises(ProviderUnavailable, match="Did you mean clouddns"):
@@ -240,10 +270,10 @@ def test_hangs_in_import_set_up_or_a_call_end_and_do_not_block_the_exit(tmp_path
     in_thread = f"await __import__('asyncio').to_thread(lambda: {forever})"
     install_plugin(tmp_path, "add", SOUND + f"    async def add(self, *_): {in_thread}")
     script = """
-import asyncio, providers.runtime
+import asyncio, providers.host.runtime
 async def use(name):
     try:
-        driver = await providers.runtime.Runtime(timeout=1.5).load(name)
+        driver = await providers.host.runtime.Runtime(timeout=1.5).load(name)
         await (await driver.open_standalone({}, providers.Context())).add("zone", [])
     except providers.ProviderError as error:
         return f"{error.reason}: {error}"

@@ -7,10 +7,11 @@ from weakref import WeakValueDictionary
 
 import msgspec
 
-from providers import Context, registry
-from providers.config import SecretRef
+from providers import Context
 from providers.errors import CredentialsRefused, ProviderError
-from providers.runtime import Client, Driver, Runtime
+from providers.host import registry
+from providers.host.binding import SecretRef
+from providers.host.runtime import Client, Driver, Runtime
 from solvers.controller.dns01.webhook import SingleValueWebhook, Webhook, WebhookConfig
 from solvers.controller.secrets import Secrets
 from solvers.dns01.failures import blocked_by

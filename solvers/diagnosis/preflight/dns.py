@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 from prometheus_client import CollectorRegistry
 
-from providers.runtime import Client
+from providers.host.runtime import Client
 from solvers.clock import Clock
 from solvers.controller.dns01.clients import Clients, SecretValues
 from solvers.controller.secrets import Secrets

@@ -5,8 +5,8 @@ from pathlib import Path
 import msgspec
 import yaml
 
-from providers import config, registry
 from providers.errors import ConfigError
+from providers.host import binding, registry
 from solvers.http01.objects import Blueprint
 from solvers.model.challenge import Challenge, Source, Type
 from solvers.model.http01_options import GatewayRouting, PodDefaults, read_settings
@@ -103,9 +103,9 @@ def dns_effect(challenge):
     settings = choice.read_settings(block, issuer, Settings("acme-solver", "acme-solver"))
     if chosen.webhook_group:
         return settings, chosen
-    shape = config.config_type(registry.find(chosen.provider).load())
-    secrets = {ref: f"{ref.name}/{ref.key}" for ref in config.secret_refs(shape, chosen.config)}
-    bound = config.from_issuer(shape, chosen.config, secrets)
+    shape = binding.config_type(registry.find(chosen.provider).load())
+    secrets = {ref: f"{ref.name}/{ref.key}" for ref in binding.secret_refs(shape, chosen.config)}
+    bound = binding.from_issuer(shape, chosen.config, secrets)
     return settings, msgspec.to_builtins(bound, enc_hook=lambda secret: secret.reveal())
 
 

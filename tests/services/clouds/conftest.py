@@ -3,7 +3,7 @@ import secrets
 import pytest
 
 from providers import Context, TxtRecord
-from providers.runtime import Runtime
+from providers.host.runtime import Runtime
 from tests.lab.bind import Bind
 
 

@@ -2,7 +2,7 @@ import pytest
 from yarl import URL
 
 from providers import ConfigError, CredentialsRefused, ProviderError, Secret
-from providers.akamai import Akamai, AkamaiConfig, EdgeGrid
+from providers.builtin.akamai import Akamai, AkamaiConfig, EdgeGrid
 from tests.fakes.akamai import FakeAkamai
 from tests.fakes.cloud_contract import ZONE, CloudBehaviour, CloudConformance
 

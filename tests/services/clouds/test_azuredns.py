@@ -10,8 +10,8 @@ from providers import (
     Secret,
     ZoneNotFound,
 )
-from providers.azuredns import AzureDns, AzureDnsConfig
-from providers.rest import Client
+from providers.builtin.azuredns import AzureDns, AzureDnsConfig
+from providers.rest import HttpClient
 from tests.fakes.azure import FakeAzure, arm_error, dns_error
 from tests.fakes.cloud_contract import ZONE, CloudBehaviour, CloudConformance
 
@@ -146,13 +146,13 @@ async def test_each_environment_has_its_own_hosts(
     cloud, open_issuer, record, monkeypatch, environment, login, management, audience
 ):
     routes = {f"login.{login}": "login", f"management.{management}": "management"}
-    send = Client.request
+    send = HttpClient.request
 
     def to_the_fake(self, method, url, **options):
         host, _, path = url.removeprefix("https://").partition("/")
         return send(self, method, f"{cloud.url}/{routes[host]}/{path}", **options)
 
-    monkeypatch.setattr(Client, "request", to_the_fake)
+    monkeypatch.setattr(HttpClient, "request", to_the_fake)
     cloud.audience = f"https://management.core.{audience}/"
     client = await open_issuer("azuredns", PRINCIPAL | {"environment": environment})
     await client.add(ZONE, [record])

@@ -10,7 +10,7 @@ from providers import (
     TxtRecord,
     ZoneNotFound,
 )
-from providers.cloudflare import Cloudflare, CloudflareConfig
+from providers.builtin.cloudflare import Cloudflare, CloudflareConfig
 from tests.fakes.cloud_contract import ZONE, CloudBehaviour, CloudConformance
 from tests.fakes.cloudflare import FakeCloudflare
 

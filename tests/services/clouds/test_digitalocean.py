@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 from providers import CredentialsRefused, Secret, Throttled
-from providers.digitalocean import DigitalOcean, DigitalOceanConfig
+from providers.builtin.digitalocean import DigitalOcean, DigitalOceanConfig
 from tests.fakes.cloud_contract import ZONE, CloudBehaviour, CloudConformance
 from tests.fakes.digitalocean import FakeDigitalOcean
 

@@ -25,12 +25,12 @@ from providers import (
     Secret,
     TxtRecord,
     ZoneNotFound,
-    lexicon,
 )
-from providers.config import config_type
+from providers.builtin import lexicon
+from providers.builtin.lexicon import worker
+from providers.builtin.lexicon.offered import NOT_OFFERED, OFFERED, OptionKind, options_of
 from providers.errors import ProviderTimeout, ProviderUnavailable
-from providers.lexicon import worker
-from providers.lexicon.options import NOT_OFFERED, OFFERED, Kind, options_of
+from providers.host.binding import config_type
 from providers.testing import Conformance
 from tests.lab.powerdns import PowerDns
 
@@ -187,16 +187,25 @@ def test_no_provider_takes_an_options_value_for_a_file(tmp_path, monkeypatch, of
     monkeypatch.setattr(builtins, "open", noting_open)
     monkeypatch.setattr(io, "open", noting_open)
     for text in (path, f"file::{path}"):
-        samples = {Kind.SECRET: Secret(text), Kind.KEY_FILE: Secret(text), Kind.TEXT: text}
-        samples |= {Kind.URL: "http://a.test", Kind.HOST: "a.test", Kind.WORD: "a", Kind.FLAG: True}
+        samples = {
+            OptionKind.SECRET: Secret(text),
+            OptionKind.KEY_FILE: Secret(text),
+            OptionKind.TEXT: text,
+        }
+        samples |= {
+            OptionKind.URL: "http://a.test",
+            OptionKind.HOST: "a.test",
+            OptionKind.WORD: "a",
+            OptionKind.FLAG: True,
+        }
         for name in OFFERED:
             provider = lexicon.load(f"lexicon-{name}")
             given = {key.replace("-", "_"): samples[kind] for key, kind in options_of(name).items()}
             options = provider(config_type(provider)(**given), Context())._options
-            with suppress(worker.Failure):
+            with suppress(worker.ExplainedError):
                 worker.build({"provider": name, "zone": ZONE, "ttl": 60, "options": options})
     assert [file for file in opened if "canary" in file] == []
-    with suppress(worker.Failure):
+    with suppress(worker.ExplainedError):
         unguarded = {"auth_api_key": path}
         worker.build({"provider": "transip", "zone": ZONE, "ttl": 60, "options": unguarded})
     assert path in opened
@@ -257,11 +266,11 @@ def test_without_the_extra_nothing_is_offered(monkeypatch):
 
 def test_loading_one_provider_imports_neither_lexicon_nor_another_provider():
     code = (
-        "import sys; from providers import registry; registry.entries();"
+        "import sys; from providers.host import registry; registry.entries();"
         "registry.find('lexicon-hetzner').load(); print(*sys.modules)"
     )
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert "providers.lexicon" in modules
+    assert "providers.builtin.lexicon" in modules
     assert {"lexicon", "requests", "providers.rest"}.isdisjoint(modules)
 
 

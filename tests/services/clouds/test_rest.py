@@ -20,7 +20,7 @@ ELSEWHERE = "127.0.0.2"
 async def client(monkeypatch):
     for variable in ("http_proxy", "HTTP_PROXY", "no_proxy", "NO_PROXY"):
         monkeypatch.delenv(variable, raising=False)
-    client = rest.Client("Service")
+    client = rest.HttpClient("Service")
     yield client
     await client.close()
 
@@ -60,7 +60,7 @@ async def test_an_answer_is_bounded_after_decompression(client, serve):
 def test_a_long_message_is_never_cut_in_the_middle_of_a_secret():
     secret = "QZ" * 20
     for padding in range(250, 310):
-        error = rest.Reply("Service", 401, {}, b"").error(f"{'x' * padding} {secret} is wrong")
+        error = rest.HttpReply("Service", 401, {}, b"").error(f"{'x' * padding} {secret} is wrong")
         assert "Q" not in Redactor([secret]).clean(str(error))
 
 
@@ -100,7 +100,7 @@ async def test_the_operators_netrc_is_not_lent_out(client, serve, tmp_path, monk
 )
 def test_a_foreign_body_is_refused_and_not_quoted(body):
     with pytest.raises(ProviderError, match="not its API's") as caught:
-        rest.Reply("Service", 200, {}, body).parse(dict)
+        rest.HttpReply("Service", 200, {}, body).parse(dict)
     assert "private" not in str(caught.value)
 
 
@@ -116,11 +116,13 @@ def test_a_foreign_body_is_refused_and_not_quoted(body):
     ],
 )
 def test_a_status_picks_the_error_class(status, error):
-    assert type(rest.Reply("Service", status, {}, b"").error()) is error
+    assert type(rest.HttpReply("Service", status, {}, b"").error()) is error
 
 
 @pytest.mark.parametrize(
     ("header", "seconds"), [("7", 7), ("1e99", 3600), ("-1", None), ("nan", None), ("soon", None)]
 )
 def test_retry_after_is_bounded(header, seconds):
-    assert rest.Reply("Service", 429, {"Retry-After": header}, b"").error().retry_after == seconds
+    assert (
+        rest.HttpReply("Service", 429, {"Retry-After": header}, b"").error().retry_after == seconds
+    )

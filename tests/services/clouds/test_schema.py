@@ -3,8 +3,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from providers import azuredns, registry
-from providers.config import config_type, fields
+from providers.builtin import azuredns
+from providers.host import registry
+from providers.host.binding import config_type, fields
 
 CRD = Path(__file__).parents[3] / "manifests/chart/crds/solverchallenges.yaml"
 

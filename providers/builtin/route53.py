@@ -9,7 +9,6 @@ from typing import Any
 import msgspec
 from botocore import xform_name
 
-from providers import route53_sets as sets
 from providers.api import (
     Capabilities,
     Config,
@@ -19,7 +18,10 @@ from providers.api import (
     SecretOrPlain,
     TxtRecord,
 )
-from providers.aws import Identity, WebIdentity, explained
+from providers.builtin import route53_sets as sets
+from providers.builtin.aws import AwsIdentity, WebIdentity, explained
+from providers.builtin.hosted_zones import HostedZone, ZoneChooser, within
+from providers.builtin.route53_sets import Change, RecordSet
 from providers.errors import (
     ConfigError,
     CredentialsRefused,
@@ -28,9 +30,7 @@ from providers.errors import (
     ZoneNotFound,
 )
 from providers.races import pauses
-from providers.records import by_name
-from providers.route53_sets import Change, RecordSet
-from providers.zones import HostedZone, ZoneChooser, within
+from providers.txt_values import by_name
 
 Planner = Callable[[Sequence[TxtRecord], Sequence[RecordSet]], list[Change]]
 
@@ -85,7 +85,7 @@ class Route53(Provider[Route53Config]):
 
     def __init__(self, config: Route53Config, context: Context) -> None:
         super().__init__(config, context)
-        self.identity = Identity(self._source(), config.role, config.region, context)
+        self.identity = AwsIdentity(self._source(), config.role, config.region, context)
         self._zones = ZoneChooser("Route 53", "hostedZoneID", self._list_zones)
         # The caller paces calls, but one call can be many requests and hundreds of changes. The
         # account allows 10 requests (50 at once) and 100 changes (1,500) a second, to all users.

@@ -14,7 +14,7 @@ NOT_OFFERED = {
 }
 
 
-class Kind(Enum):
+class OptionKind(Enum):
     SECRET = auto()
     KEY_FILE = auto()
     """A secret that lexicon would take for a path. It is always passed as inline content."""
@@ -28,15 +28,15 @@ class Kind(Enum):
 
 
 _KINDS = {
-    Kind.URL: "auth_server endpoint pdns_server plesk_server",
-    Kind.HOST: "ib_host",
-    Kind.WORD: (
+    OptionKind.URL: "auth_server endpoint pdns_server plesk_server",
+    OptionKind.HOST: "ib_host",
+    OptionKind.WORD: (
         "api_protocol auth_account auth_client_id auth_client_ip auth_customer_id auth_entrypoint "
         "auth_id auth_region auth_subid auth_subscription_id auth_tenant_id cloud_id dns_zone_id "
         "folder_id pdns_server_id resource_group zone_id"
     ),
-    Kind.TEXT: "auth_fingerprint auth_subuser auth_tenancy auth_user auth_username ib_view",
-    Kind.FLAG: "auth_key_is_global auth_sandbox pdns-disable-notify",
+    OptionKind.TEXT: "auth_fingerprint auth_subuser auth_tenancy auth_user auth_username ib_view",
+    OptionKind.FLAG: "auth_key_is_global auth_sandbox pdns-disable-notify",
 }
 _KEY_FILES = {("googleclouddns", "auth_service_account_info"), ("transip", "auth_api_key")}
 
@@ -142,11 +142,13 @@ OFFERED = {
 }
 
 
-def options_of(provider: str) -> dict[str, Kind]:
+def options_of(provider: str) -> dict[str, OptionKind]:
     return {option: _kind(provider, option) for option in OFFERED[provider].split()}
 
 
-def _kind(provider: str, option: str) -> Kind:
+def _kind(provider: str, option: str) -> OptionKind:
     if (provider, option) in _KEY_FILES:
-        return Kind.KEY_FILE
-    return next((kind for kind, names in _KINDS.items() if option in names.split()), Kind.SECRET)
+        return OptionKind.KEY_FILE
+    return next(
+        (kind for kind, names in _KINDS.items() if option in names.split()), OptionKind.SECRET
+    )

@@ -11,7 +11,7 @@ from typing import Any
 
 from providers.api import TxtRecord
 from providers.errors import RecordRejected
-from providers.records import strings
+from providers.txt_values import strings
 
 RecordSet = dict[str, Any]
 Change = dict[str, Any]

@@ -36,7 +36,7 @@ class AcmeDnsConfig(Config):
 
 
 @dataclass(frozen=True, slots=True)
-class _Account:
+class _Registration:
     username: str
     password: Secret
     subdomain: str
@@ -80,7 +80,7 @@ class AcmeDns(RestProvider[AcmeDnsConfig]):
         # cert-manager does not need fulldomain. The API's host is usually the zone's name too.
         return account.fulldomain or f"{account.subdomain}.{self._url.raw_host}"
 
-    async def _update(self, account: _Account, record: TxtRecord) -> None:
+    async def _update(self, account: _Registration, record: TxtRecord) -> None:
         headers = {
             "X-Api-User": header_value("account: username", account.username),
             "X-Api-Key": header_value("account: password", account.password),
@@ -94,7 +94,7 @@ class AcmeDns(RestProvider[AcmeDnsConfig]):
                 "sender outside the account's allowfrom list."
             )
 
-    def _account(self, record: TxtRecord) -> _Account:
+    def _account(self, record: TxtRecord) -> _Registration:
         """The domain's own entry, else the one that its CNAME leads to, else the likeliest."""
         domain = record.domain or record.name.removeprefix("_acme-challenge.")
         labels = domain.split(".")
@@ -133,7 +133,7 @@ def _parse_host(text: str) -> URL:
     raise ConfigError("host must be a URL such as https://auth.example.com.")
 
 
-def _parse_accounts(text: str) -> dict[str, _Account | None]:
+def _parse_accounts(text: str) -> dict[str, _Registration | None]:
     """Accounts by domain. A broken entry is None, so that it fails only its own domain."""
     try:
         entries = msgspec.json.decode(text, type=dict[str, object])
@@ -144,7 +144,7 @@ def _parse_accounts(text: str) -> dict[str, _Account | None]:
     return {key.lower().rstrip("."): _parse_account(entry) for key, entry in entries.items()}
 
 
-def _parse_account(entry: object) -> _Account | None:
+def _parse_account(entry: object) -> _Registration | None:
     if not isinstance(entry, dict):
         return None
     # Go programs write these files, and match field names in any case.
@@ -154,4 +154,4 @@ def _parse_account(entry: object) -> _Account | None:
     names_are_sound = all(_DNS_NAME.fullmatch(n) for n in (subdomain.lower(), fulldomain or "-"))
     if not (given.get("username") and given.get("password") and names_are_sound):
         return None
-    return _Account(given["username"], Secret(given["password"]), subdomain, fulldomain)
+    return _Registration(given["username"], Secret(given["password"]), subdomain, fulldomain)

@@ -1,4 +1,4 @@
-"""Which providers are installed. Finding one imports nothing; `Entry.load` does."""
+"""Which providers are installed. Finding one imports nothing; `Installed.load` does."""
 
 import inspect
 from collections import defaultdict
@@ -10,15 +10,15 @@ from importlib import import_module, metadata
 from typing import Any
 
 from providers.api import Capabilities, Provider
-from providers.config import config_type
 from providers.errors import ProviderUnavailable
+from providers.host.binding import config_type
 
 GROUP = "acme_solver.providers"
 _DISTRIBUTION = "acme-solver"
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class Installed:
     name: str
     package: str
     """The distribution that supplies it, with its version."""
@@ -43,7 +43,7 @@ class Entry:
 
 
 @dataclass(frozen=True, slots=True)
-class _Family:
+class _ProviderFamily:
     """Providers named `PREFIX-MEMBER`, made on demand from one library.
 
     `module` has `names() -> list[str]` and `load(name) -> type[Provider]`, both with full names.
@@ -52,14 +52,14 @@ class _Family:
     module: str
     package: str
 
-    def entry(self, name: str) -> Entry:
-        return Entry(name, self.package, False, lambda: import_module(self.module).load(name))
+    def entry(self, name: str) -> Installed:
+        return Installed(name, self.package, False, lambda: import_module(self.module).load(name))
 
 
-_FAMILIES = {"lexicon": _Family("providers.lexicon", package="dns-lexicon")}
+_FAMILIES = {"lexicon": _ProviderFamily("providers.builtin.lexicon", package="dns-lexicon")}
 
 
-def find(name: str) -> Entry:
+def find(name: str) -> Installed:
     """The provider of this name, or `ProviderUnavailable`."""
     installed = _installed()
     if name in installed:
@@ -75,7 +75,7 @@ def find(name: str) -> Entry:
     )
 
 
-def entries() -> list[Entry]:
+def entries() -> list[Installed]:
     """Every provider: the built-ins, then plugins, then the members of families."""
     found = sorted(_installed().values(), key=lambda entry: (not entry.builtin, entry.name))
     for family in _FAMILIES.values():
@@ -90,16 +90,16 @@ def is_reserved(name: str) -> bool:
 
 
 @cache
-def _installed() -> dict[str, Entry]:
+def _installed() -> dict[str, Installed]:
     claims = defaultdict(list)
     for point in metadata.entry_points(group=GROUP):
         package = f"{point.dist.name} {point.dist.version}" if point.dist else point.module
         builtin = point.dist is not None and point.dist.name == _DISTRIBUTION
-        claims[point.name].append(Entry(point.name, package, builtin, point.load))
+        claims[point.name].append(Installed(point.name, package, builtin, point.load))
     return {name: _settle(rivals) for name, rivals in claims.items()}
 
 
-def _settle(rivals: list[Entry]) -> Entry:
+def _settle(rivals: list[Installed]) -> Installed:
     """A name decides who gets the credentials, so the order of `sys.path` must not."""
     first = max(rivals, key=lambda entry: entry.builtin)
     if first.builtin or len(rivals) == 1:
@@ -109,7 +109,7 @@ def _settle(rivals: list[Entry]) -> Entry:
     def refuse() -> object:
         raise ProviderUnavailable(f"{packages} each supply provider {first.name}. Uninstall one.")
 
-    return Entry(first.name, packages, False, refuse)
+    return Installed(first.name, packages, False, refuse)
 
 
 def _checked(found: object) -> type[Provider[Any]]:

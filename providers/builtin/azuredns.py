@@ -22,8 +22,8 @@ from providers.errors import (
     ProviderError,
     ZoneNotFound,
 )
-from providers.records import by_name
-from providers.rest import Reply, RestProvider, relative_name
+from providers.rest import HttpReply, RestProvider, relative_name
+from providers.txt_values import by_name
 
 
 class Cloud(NamedTuple):
@@ -99,7 +99,7 @@ class _LoginFailure(msgspec.Struct):
     error_description: str = ""
 
 
-class _RecordSet(msgspec.Struct):
+class _ArmRecordSet(msgspec.Struct):
     etag: str
     properties: dict[str, Any]
 
@@ -109,7 +109,7 @@ class _Fault(msgspec.Struct):
     message: str = ""
 
 
-class _Failure(_Fault):
+class _ArmFailure(_Fault):
     """Resource Manager nests its errors; the DNS service behind it does not."""
 
     error: _Fault | None = None
@@ -157,7 +157,7 @@ class AzureDns(RestProvider[AzureDnsConfig]):
         async for _ in self.attempts(name):
             reply = await self._send("GET", path)
             if reply.ok:
-                read = reply.parse(_RecordSet)
+                read = reply.parse(_ArmRecordSet)
                 stored, condition = read.properties, {"If-Match": read.etag}
             elif reply.status == 404 and not _zone_is_missing(reply):
                 stored, condition = {}, {"If-None-Match": "*"}
@@ -185,7 +185,7 @@ class AzureDns(RestProvider[AzureDnsConfig]):
 
     async def _send(
         self, method: str, path: str, headers: Mapping[str, str] | None = None, body: object = None
-    ) -> Reply:
+    ) -> HttpReply:
         async with self._signing_in:
             if time.time() >= self._token_good_until:
                 await self._sign_in()
@@ -228,7 +228,7 @@ class AzureDns(RestProvider[AzureDnsConfig]):
         self._token = token.access_token
         self._token_good_until = time.time() + lifetime - _TOKEN_MARGIN_SECONDS
 
-    async def _ask_entra(self, tenant: str, client: str, proof: Mapping[str, str]) -> Reply:
+    async def _ask_entra(self, tenant: str, client: str, proof: Mapping[str, str]) -> HttpReply:
         login = self.endpoint("azure-login", self._cloud.login)
         form = {
             "grant_type": "client_credentials",
@@ -239,7 +239,7 @@ class AzureDns(RestProvider[AzureDnsConfig]):
         url = f"{login}/{_segment('tenantID', tenant)}/oauth2/v2.0/token"
         return await self.client.request("POST", url, form=form)
 
-    async def _ask_as_workload(self, identity: ManagedIdentity, token_file: Path) -> Reply:
+    async def _ask_as_workload(self, identity: ManagedIdentity, token_file: Path) -> HttpReply:
         client = identity.client_id or os.environ.get("AZURE_CLIENT_ID")
         tenant = identity.tenant_id or os.environ.get("AZURE_TENANT_ID")
         if not client or not tenant:
@@ -260,7 +260,7 @@ class AzureDns(RestProvider[AzureDnsConfig]):
         }
         return await self._ask_entra(tenant, client, proof)
 
-    async def _ask_metadata_service(self, identity: ManagedIdentity) -> Reply:
+    async def _ask_metadata_service(self, identity: ManagedIdentity) -> HttpReply:
         query = {
             "api-version": "2018-02-01",
             "resource": self._cloud.audience,
@@ -276,7 +276,7 @@ class AzureDns(RestProvider[AzureDnsConfig]):
             use_proxy=False,
         )
 
-    def _error(self, reply: Reply, zone: str) -> ProviderError:
+    def _error(self, reply: HttpReply, zone: str) -> ProviderError:
         fault = _fault(reply)
         if _zone_is_missing(reply):
             return ZoneNotFound(
@@ -288,12 +288,12 @@ class AzureDns(RestProvider[AzureDnsConfig]):
         return reply.error(f"{fault.code} {fault.message}", grant=grant)
 
 
-def _fault(reply: Reply) -> _Fault:
-    failure = reply.parse_or(_Failure())
+def _fault(reply: HttpReply) -> _Fault:
+    failure = reply.parse_or(_ArmFailure())
     return failure.error or failure
 
 
-def _zone_is_missing(reply: Reply) -> bool:
+def _zone_is_missing(reply: HttpReply) -> bool:
     return reply.status == 404 and _fault(reply).code in (
         "ParentResourceNotFound",
         "ResourceGroupNotFound",

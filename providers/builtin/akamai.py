@@ -24,8 +24,8 @@ from yarl import URL
 
 from providers.api import Capabilities, Config, Context, Secret, TxtRecord
 from providers.errors import ConfigError, CredentialsRefused, ProviderError, ZoneNotFound
-from providers.records import by_name
-from providers.rest import Reply, RestProvider, header_value, quoted
+from providers.rest import HttpReply, RestProvider, header_value, quoted
+from providers.txt_values import by_name
 
 _API_HOST = re.compile(r"(?:https://)?((?:[a-z0-9-]{1,63}\.){1,4}akamaiapis\.net)/?")
 _MAX_SIGNED_BYTES = 131072
@@ -62,7 +62,7 @@ class EdgeGrid:
         return f"{header}signature={_mac(key, chr(9).join(signed))}"
 
 
-class _RecordSet(msgspec.Struct):
+class _EdgeRecordSet(msgspec.Struct):
     ttl: int
     rdata: list[str]
 
@@ -143,7 +143,7 @@ class Akamai(RestProvider[AkamaiConfig]):
         reply = await self._send("GET", path)
         if not reply.ok and reply.status != 404:
             raise _error(reply)
-        old = reply.parse(_RecordSet) if reply.ok else _RecordSet(edit.ttl, [])
+        old = reply.parse(_EdgeRecordSet) if reply.ok else _EdgeRecordSet(edit.ttl, [])
         rdata = edit.applied_to(old.rdata)
         if rdata == old.rdata:
             return False
@@ -160,7 +160,7 @@ class Akamai(RestProvider[AkamaiConfig]):
             raise _error(reply)
         return True
 
-    async def _overtaken(self, method: str, path: str, reply: Reply) -> bool:
+    async def _overtaken(self, method: str, path: str, reply: HttpReply) -> bool:
         """Whether a write failed only because of another writer, and is worth a new read."""
         if "concurrent" in reply.parse_or(_Problem()).type.lower():
             return True
@@ -169,7 +169,7 @@ class Akamai(RestProvider[AkamaiConfig]):
         # These statuses also mean a bad record, so see whether the set has come or gone.
         return (await self._send("GET", path)).status == (200 if method == "POST" else 404)
 
-    async def _send(self, method: str, path: str, body: object = None) -> Reply:
+    async def _send(self, method: str, path: str, body: object = None) -> HttpReply:
         url = URL(self._base + path)
         authorization = self._signer.authorization(
             method,
@@ -186,7 +186,7 @@ def _mac(key: str, message: str) -> str:
     return base64.b64encode(hmac.digest(key.encode(), message.encode(), "sha256")).decode()
 
 
-def _error(reply: Reply) -> ProviderError:
+def _error(reply: HttpReply) -> ProviderError:
     problem = reply.parse_or(_Problem())
     error = reply.error(problem.detail or problem.title, grant=_GRANT, retry_after=_wait(reply))
     # The gateway that checks signatures reports a skewed clock with HTTP 400.
@@ -195,7 +195,7 @@ def _error(reply: Reply) -> ProviderError:
     return error
 
 
-def _wait(reply: Reply) -> float | None:
+def _wait(reply: HttpReply) -> float | None:
     until = reply.headers.get("Akamai-RateLimit-Next") or reply.headers.get("X-RateLimit-Next", "")
     try:
         return datetime.fromisoformat(until).timestamp() - time.time()

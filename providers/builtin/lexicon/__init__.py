@@ -23,6 +23,15 @@ from weakref import WeakValueDictionary
 import msgspec
 
 from providers.api import Capabilities, Config, ConfigT, Context, Provider, Secret, TxtRecord
+from providers.builtin.lexicon.offered import (
+    DEFAULTS,
+    NOT_OFFERED,
+    OFFERED,
+    REQUIRED,
+    VALUES_PER_NAME,
+    OptionKind,
+    options_of,
+)
 from providers.errors import (
     ConfigError,
     CredentialsRefused,
@@ -33,15 +42,6 @@ from providers.errors import (
     Throttled,
     ZoneNotFound,
 )
-from providers.lexicon.options import (
-    DEFAULTS,
-    NOT_OFFERED,
-    OFFERED,
-    REQUIRED,
-    VALUES_PER_NAME,
-    Kind,
-    options_of,
-)
 
 PREFIX = "lexicon-"
 DEADLINE_SECONDS = 50
@@ -49,12 +49,15 @@ _PROCESSES_PER_PROVIDER = 4
 
 _HOST = r"(?:[A-Za-z0-9._-]{1,253}|\[[0-9A-Fa-f:.]{2,45}\])(?::[0-9]{1,5})?"
 _SHAPES = {
-    Kind.URL: (rf"https?://{_HOST}(?:/[\w./~-]{{0,500}})?", "an http or https URL with no query"),
-    Kind.HOST: (_HOST, "a host name with an optional port"),
-    Kind.WORD: (r"\w[\w.()-]{0,252}", "letters, digits and . _ - ( ) only"),
-    Kind.TEXT: (r"[^\x00-\x1f\x7f]{1,500}", "one line of at most 500 characters"),
+    OptionKind.URL: (
+        rf"https?://{_HOST}(?:/[\w./~-]{{0,500}})?",
+        "an http or https URL with no query",
+    ),
+    OptionKind.HOST: (_HOST, "a host name with an optional port"),
+    OptionKind.WORD: (r"\w[\w.()-]{0,252}", "letters, digits and . _ - ( ) only"),
+    OptionKind.TEXT: (r"[^\x00-\x1f\x7f]{1,500}", "one line of at most 500 characters"),
 }
-_TYPES = {Kind.SECRET: Secret, Kind.KEY_FILE: Secret, Kind.FLAG: bool}
+_TYPES = {OptionKind.SECRET: Secret, OptionKind.KEY_FILE: Secret, OptionKind.FLAG: bool}
 # How to reach the network is the operator's to say. The rest of the environment may be credentials.
 _INHERITED = re.compile(r"(?i:(?:https?|no)_proxy)|SSL_CERT_(?:FILE|DIR)|REQUESTS_CA_BUNDLE")
 _ERRORS = {
@@ -71,7 +74,7 @@ _ERRORS = {
 _semaphores: WeakValueDictionary[object, asyncio.Semaphore] = WeakValueDictionary()
 
 
-class _Outcome(msgspec.Struct):
+class _WorkerAnswer(msgspec.Struct):
     error: str = ""
     message: str = ""
 
@@ -111,7 +114,7 @@ class Lexicon(Provider[ConfigT]):
         try:
             async with asyncio.timeout(DEADLINE_SECONDS), turn, slot:
                 answer = await _run_worker(json.dumps(order).encode())
-            outcome = msgspec.json.decode(answer, type=_Outcome)
+            outcome = msgspec.json.decode(answer, type=_WorkerAnswer)
         except TimeoutError:
             raise ProviderTimeout(
                 f"{PREFIX}{name} did not finish in {DEADLINE_SECONDS} s and was stopped."
@@ -174,7 +177,7 @@ def _checked_options(name: str, config: Config) -> dict[str, object]:
             value = value.reveal().strip()
             if not value:
                 raise ConfigError(f"{field} is empty.")
-            if kind is Kind.KEY_FILE:
+            if kind is OptionKind.KEY_FILE:
                 value = "base64::" + base64.b64encode(value.encode()).decode()
         elif isinstance(value, str) and not re.fullmatch(_SHAPES[kind][0], value):
             raise ConfigError(f"{field} must be {_SHAPES[kind][1]}.")

@@ -31,7 +31,7 @@ _BY_STATUS = {
 }
 
 
-class Failure(Exception):
+class ExplainedError(Exception):
     """Its arguments are the name of a provider error, and a message that is safe to show."""
 
 
@@ -49,7 +49,7 @@ def build(order: dict[str, Any]) -> Any:
         return module.Provider(config)
     except (ImportError, NameError):
         # Providers swallow the failed import of their SDK, and stumble on its name later.
-        raise Failure("ProviderUnavailable", f"install dns-lexicon[{name}].") from None
+        raise ExplainedError("ProviderUnavailable", f"install dns-lexicon[{name}].") from None
     except requests.RequestException:
         raise
     except Exception as error:
@@ -57,7 +57,7 @@ def build(order: dict[str, Any]) -> Any:
         text = str(error)
         for value in sorted(map(str, order["options"].values()), key=len, reverse=True):
             text = text.replace(value, "...").replace(repr(value)[1:-1], "...")
-        raise Failure("ConfigError", f"the options were refused: {text[:200]!r}.") from None
+        raise ExplainedError("ConfigError", f"the options were refused: {text[:200]!r}.") from None
 
 
 def converge(provider: Any, records: list[list[str]], present: bool) -> None:
@@ -78,17 +78,19 @@ def converge(provider: Any, records: list[list[str]], present: bool) -> None:
                 else:
                     done = provider.delete_record(None, "TXT", name, value)
                 if done is False:
-                    raise Failure("RecordRejected", f"the service refused the change to {name}.")
+                    raise ExplainedError(
+                        "RecordRejected", f"the service refused the change to {name}."
+                    )
                 slowest = max(slowest, time.monotonic() - started)
         if not slowest:
             return
         time.sleep(min(max(2 * slowest, 0.1), 3) * random.uniform(1, 1.5))
-    raise Failure("ProviderError", "another writer keeps changing the records.")
+    raise ExplainedError("ProviderError", "another writer keeps changing the records.")
 
 
 def describe(error: Exception) -> tuple[str, str]:
     """Never the error's own text: it holds URLs with keys in them, and the server's bytes."""
-    if isinstance(error, Failure):
+    if isinstance(error, ExplainedError):
         return error.args[0], error.args[1]
     if isinstance(error, requests.HTTPError) and error.response is not None:
         status = error.response.status_code

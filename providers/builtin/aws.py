@@ -73,7 +73,7 @@ class WebIdentity:
     audiences: tuple[str, ...]
 
 
-class Identity:
+class AwsIdentity:
     """Hands out a Route 53 client, and renews it before an assumed role runs out."""
 
     def __init__(

@@ -30,7 +30,7 @@ from providers.errors import (
     RecordRejected,
     ZoneNotFound,
 )
-from providers.records import strings
+from providers.txt_values import strings
 
 _ALGORITHMS = {
     "HMACMD5": dns.tsig.HMAC_MD5,

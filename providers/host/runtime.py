@@ -14,12 +14,12 @@ from inspect import iscoroutinefunction
 from pathlib import Path
 from typing import Any
 
-from providers import config as binding
-from providers import errors, registry
+from providers import errors
 from providers.api import Config, Context, Provider, TxtRecord
-from providers.config import SecretRef
 from providers.errors import ProviderError, ProviderTimeout, ProviderUnavailable, Throttled
-from providers.isolation import Lane
+from providers.host import binding, registry
+from providers.host.binding import SecretRef
+from providers.host.isolation import Lane
 from providers.redact import Redactor
 
 DEFAULT_TIMEOUT = 60.0

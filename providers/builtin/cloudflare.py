@@ -11,8 +11,8 @@ import msgspec
 
 from providers.api import Capabilities, Config, Context, Secret, TxtRecord
 from providers.errors import ConfigError, CredentialsRefused, ProviderError, ZoneNotFound
-from providers.records import by_name
-from providers.rest import MAX_PAGES, Reply, RestProvider, header_value, quoted
+from providers.rest import MAX_PAGES, HttpReply, RestProvider, header_value, quoted
+from providers.txt_values import by_name
 
 _MIN_TTL, _MAX_TTL = 60, 86400
 # The record is already there (81057, 81058) or already gone (81044).
@@ -30,13 +30,13 @@ class CloudflareConfig(Config):
     email: str = ""
 
 
-class _Zone(msgspec.Struct):
+class _CloudflareZone(msgspec.Struct):
     id: str
     status: str = "active"
     type: str = "full"
 
 
-class _Record(msgspec.Struct):
+class _DnsRecord(msgspec.Struct):
     id: str
     name: str
     content: str
@@ -51,7 +51,7 @@ class _PageInfo(msgspec.Struct):
     total_pages: int = 1
 
 
-class _Page(msgspec.Struct, Generic[T]):
+class _ResultPage(msgspec.Struct, Generic[T]):
     result: list[T]
     result_info: _PageInfo = msgspec.field(default_factory=_PageInfo)
 
@@ -61,7 +61,7 @@ class _Error(msgspec.Struct):
     message: str = ""
 
 
-class _Outcome(msgspec.Struct):
+class _Envelope(msgspec.Struct):
     success: bool = False
     errors: list[_Error] = []
 
@@ -105,20 +105,22 @@ class Cloudflare(RestProvider[CloudflareConfig]):
             if not deletes or await self._batch(path, {"deletes": deletes}):
                 return
 
-    async def _read(self, zone: str, records: Sequence[TxtRecord]) -> tuple[str, list[_Record]]:
+    async def _read(self, zone: str, records: Sequence[TxtRecord]) -> tuple[str, list[_DnsRecord]]:
         """The path of the zone's records, and at least the TXT records at these names."""
         zone_id = self._zone_ids.pop(zone, None) or await self._find_zone(zone)
         path = f"/zones/{quote(zone_id, safe='')}/dns_records"
         query: dict[str, str | int] = {"type": "TXT", "per_page": 1000}
         if len(names := {record.name for record in records}) == 1:
             query["name"] = names.pop()
-        found = await self._list(path, query, _Page[_Record])
+        found = await self._list(path, query, _ResultPage[_DnsRecord])
         # Kept only while it works: a zone that is deleted and added again has a new ID.
         self._zone_ids[zone] = zone_id
         return path, found
 
     async def _find_zone(self, zone: str) -> str:
-        listed = await self._list("/zones", {"name": zone, "per_page": 50}, _Page[_Zone])
+        listed = await self._list(
+            "/zones", {"name": zone, "per_page": 50}, _ResultPage[_CloudflareZone]
+        )
         public = [z for z in listed if z.type != "internal"]
         best = [z for z in public if z.status == "active"] or public
         if not best:
@@ -130,7 +132,7 @@ class Cloudflare(RestProvider[CloudflareConfig]):
         return best[0].id
 
     async def _list(
-        self, path: str, query: Mapping[str, str | int], shape: type[_Page[T]]
+        self, path: str, query: Mapping[str, str | int], shape: type[_ResultPage[T]]
     ) -> list[T]:
         items: list[T] = []
         for number in range(1, MAX_PAGES + 1):
@@ -150,7 +152,7 @@ class Cloudflare(RestProvider[CloudflareConfig]):
         reply = await self.client.request(
             "POST", f"{self._base}{path}/batch", headers=self._headers, json=changes
         )
-        outcome = reply.parse_or(_Outcome())
+        outcome = reply.parse_or(_Envelope())
         if reply.ok and outcome.success:
             return True
         if any(error.code in _OVERTAKEN for error in outcome.errors):
@@ -173,8 +175,8 @@ def _auth_headers(config: CloudflareConfig) -> dict[str, str]:
     }
 
 
-def _error(reply: Reply) -> ProviderError:
-    errors = reply.parse_or(_Outcome()).errors
+def _error(reply: HttpReply) -> ProviderError:
+    errors = reply.parse_or(_Envelope()).errors
     error = reply.error("; ".join(f"{e.message} ({e.code})" for e in errors), grant=_GRANT)
     if reply.status == 400 and any(e.code in _BAD_CREDENTIALS for e in errors):
         return CredentialsRefused(

@@ -8,8 +8,8 @@ import msgspec
 
 from providers.api import Capabilities, Config, Context, Secret, TxtRecord
 from providers.errors import ProviderError, ZoneNotFound
-from providers.records import by_name
-from providers.rest import MAX_PAGES, Reply, RestProvider, header_value, relative_name
+from providers.rest import MAX_PAGES, HttpReply, RestProvider, header_value, relative_name
+from providers.txt_values import by_name
 
 _MIN_TTL = 30
 _GRANT = "Check the token, and give it the scopes domain:read and domain:update."
@@ -19,7 +19,7 @@ class DigitalOceanConfig(Config):
     token: Secret
 
 
-class _Record(msgspec.Struct):
+class _DomainRecord(msgspec.Struct):
     id: int
     data: str
     ttl: int
@@ -33,12 +33,12 @@ class _Links(msgspec.Struct):
     pages: _Pages = msgspec.field(default_factory=_Pages)
 
 
-class _Page(msgspec.Struct):
-    domain_records: list[_Record]
+class _RecordPage(msgspec.Struct):
+    domain_records: list[_DomainRecord]
     links: _Links = msgspec.field(default_factory=_Links)
 
 
-class _Failure(msgspec.Struct):
+class _ErrorBody(msgspec.Struct):
     message: str = ""
 
 
@@ -83,8 +83,8 @@ class DigitalOcean(RestProvider[DigitalOceanConfig]):
     def _url(self, zone: str) -> str:
         return f"{self._base}/v2/domains/{quote(zone, safe='')}/records"
 
-    async def _list(self, zone: str, name: str) -> list[_Record]:
-        found: list[_Record] = []
+    async def _list(self, zone: str, name: str) -> list[_DomainRecord]:
+        found: list[_DomainRecord] = []
         # Pages are counted, not followed: the token goes to no address that an answer names.
         for number in range(1, MAX_PAGES + 1):
             reply = await self.client.request(
@@ -95,19 +95,19 @@ class DigitalOcean(RestProvider[DigitalOceanConfig]):
             )
             if not reply.ok:
                 raise _error(reply, zone)
-            page = reply.parse(_Page)
+            page = reply.parse(_RecordPage)
             found += page.domain_records
             if not page.links.pages.next:
                 return found
         raise ProviderError(f"DigitalOcean's listing of {name} has more than {MAX_PAGES} pages.")
 
 
-def _error(reply: Reply, zone: str) -> ProviderError:
+def _error(reply: HttpReply, zone: str) -> ProviderError:
     if reply.status == 404:
         return ZoneNotFound(f"The token's DigitalOcean team has no domain {zone}.")
     reset = reply.headers.get("RateLimit-Reset", "")
     return reply.error(
-        reply.parse_or(_Failure()).message,
+        reply.parse_or(_ErrorBody()).message,
         grant=_GRANT,
         retry_after=float(reset) - time.time() if reset.isdecimal() else None,
     )

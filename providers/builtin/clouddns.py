@@ -22,6 +22,7 @@ from google.cloud.dns import Client  # type: ignore[import-untyped]
 from google.oauth2 import service_account
 
 from providers.api import Capabilities, Config, Context, Provider, Secret, TxtRecord
+from providers.builtin.hosted_zones import HostedZone, ZoneChooser
 from providers.errors import (
     AmbientCredentialsDenied,
     ConfigError,
@@ -33,10 +34,9 @@ from providers.errors import (
     ZoneNotFound,
 )
 from providers.races import pauses
-from providers.records import by_name, strings
 from providers.redact import excerpt
+from providers.txt_values import by_name, strings
 from providers.unreachable import unreachable
-from providers.zones import HostedZone, ZoneChooser
 
 _TOKEN_URIS = (
     "https://oauth2.googleapis.com/token",

@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class CallResult:
     """A result or an exception, as data: SystemExit would stop an event loop that it crossed."""
 
     value: Any = None
@@ -40,7 +40,7 @@ class Lane:
         self._own_loop = own_loop
         self._loop: asyncio.AbstractEventLoop | None = None
 
-    async def run(self, call: Callable[[], object], blocking: bool) -> Outcome:
+    async def run(self, call: Callable[[], object], blocking: bool) -> CallResult:
         """Run `call`, and await what it returns. If cancelled before it starts, it never does."""
         if not blocking:
             return await self._on_loop(call)
@@ -54,7 +54,7 @@ class Lane:
             self._loop = None
             loop.call_soon_threadsafe(loop.stop)
 
-    async def _on_loop(self, call: Callable[[], object]) -> Outcome:
+    async def _on_loop(self, call: Callable[[], object]) -> CallResult:
         if not self._own_loop:
             return await _attempt_async(call)
         if self._loop is None:
@@ -84,29 +84,29 @@ def _spin(loop: asyncio.AbstractEventLoop) -> None:
         loop.run_until_complete(asyncio.sleep(0))
 
 
-def _attempt(call: Callable[[], object]) -> Outcome:
+def _attempt(call: Callable[[], object]) -> CallResult:
     try:
-        return Outcome(call())
+        return CallResult(call())
     except BaseException as error:
-        return Outcome(error=error)
+        return CallResult(error=error)
 
 
-async def _attempt_async(call: Callable[[], object | Awaitable[object]]) -> Outcome:
+async def _attempt_async(call: Callable[[], object | Awaitable[object]]) -> CallResult:
     try:
         result = call()
-        return Outcome(await result if isawaitable(result) else result)
+        return CallResult(await result if isawaitable(result) else result)
     except asyncio.CancelledError as error:
         task = asyncio.current_task()
         if task and task.cancelling():
             raise
-        return Outcome(error=error)
+        return CallResult(error=error)
     except KeyboardInterrupt as error:
         # Only the main thread gets the user's Ctrl-C.
         if threading.current_thread() is threading.main_thread():
             raise
-        return Outcome(error=error)
+        return CallResult(error=error)
     except (Exception, SystemExit) as error:
-        return Outcome(error=error)
+        return CallResult(error=error)
 
 
 class _DaemonThreads(ThreadPoolExecutor):

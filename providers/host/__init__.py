@@ -1,0 +1,1 @@
+"""Runs providers: finds them, binds their settings, and contains their faults."""
