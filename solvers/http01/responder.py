@@ -11,9 +11,8 @@ import time
 from collections.abc import Callable
 from enum import StrEnum
 
-from aiohttp.helpers import rfc822_formatted_time
 from aiohttp.web_request import BaseRequest
-from aiohttp.web_response import Response, StreamResponse
+from aiohttp.web_response import Response
 
 CHALLENGE_PATH = "/.well-known/acme-challenge/"
 
@@ -25,11 +24,6 @@ _HEADERS = {
     "Content-Type": "text/plain",
     "Server": "acme-solver",
 }
-_ANSWER = (
-    "HTTP/1.1 200 OK\r\n"
-    + "".join(f"{name}: {value}\r\n" for name, value in _HEADERS.items())
-    + "Date: %s\r\nContent-Length: %d\r\n%s\r\n%s"
-).encode()
 _SECONDS_BETWEEN_WARNINGS = 1.0
 
 log = logging.getLogger(__name__)
@@ -63,26 +57,6 @@ def forwarded_host(request: BaseRequest) -> str | None:
     return next((hop["host"] for hop in request.forwarded if "host" in hop), None)
 
 
-class _Answer(StreamResponse):
-    """The 200 for an HTTP/1.1 GET, from a template, which is quicker than `Response`."""
-
-    def __init__(self, request: BaseRequest, body: bytes) -> None:
-        super().__init__()
-        self._asked, self._answer = request, body
-
-    @property
-    def keep_alive(self) -> bool:
-        return self._asked.keep_alive
-
-    async def prepare(self, request: BaseRequest) -> None:
-        pass
-
-    async def write_eof(self, data: bytes = b"") -> None:
-        closing = b"" if self._asked.keep_alive else b"Connection: close\r\n"
-        fields = rfc822_formatted_time().encode(), len(self._answer), closing, self._answer
-        await self._asked.writer.write(_ANSWER % fields)
-
-
 class Responder:
     """The request handler. `counts` tallies requests by outcome, for metrics."""
 
@@ -102,7 +76,7 @@ class Responder:
         self._last_warning = -math.inf
         self.counts = dict.fromkeys(("answered", "unknown_token", "wrong_host", "other_path"), 0)
 
-    async def handle(self, request: BaseRequest) -> StreamResponse:
+    async def handle(self, request: BaseRequest) -> Response:
         path = request.rel_url.raw_path
         authority = request.headers.get("Host", "")
         if self._trusts_proxy:
@@ -121,8 +95,6 @@ class Responder:
             self._warn_of_wrong_host(request, domain)
             return _not_found()
         self.counts["answered"] += 1
-        if request.method == "GET" and request.version == (1, 1):
-            return _Answer(request, body)
         return Response(body=body, headers=_HEADERS)
 
     def _other_path(self, request: BaseRequest, path: str, host: str) -> Response:
