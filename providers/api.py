@@ -90,6 +90,8 @@ class Context:
     """Blocking: a token for a ServiceAccount of the issuer's namespace, by name and audiences."""
     endpoints: Mapping[str, str] = field(default_factory=dict)
     """Base URLs that replace a service's public one, by service name."""
+    tenant: str = ""
+    """The namespace whose users wrote the config; empty if the operator did."""
 
 
 ConfigT = TypeVar("ConfigT", bound=Config)

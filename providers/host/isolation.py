@@ -8,16 +8,21 @@ import threading
 from collections import deque
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from inspect import isawaitable
 from typing import Any, ParamSpec, TypeVar
+from weakref import WeakSet, WeakValueDictionary, finalize
 
+# In one lane. A provider's calls for one zone run one at a time, so this is zones at once.
 MAX_THREADS = 16
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+_THREADS: ContextVar["_DaemonThreads"] = ContextVar("threads")
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,17 +33,43 @@ class CallResult:
     error: BaseException | None = None
 
 
-class Lane:
-    """One provider's threads and, if `own_loop`, its event loop.
+class Lanes:
+    """The lanes of one provider. With `own_loops`, its async code runs off the caller's loop.
 
-    A loop of its own contains a plugin that blocks inside `async def` or ignores cancellation.
+    That contains a plugin that blocks inside `async def` or ignores cancellation.
     """
 
-    def __init__(self, name: str, own_loop: bool) -> None:
+    def __init__(self, name: str, own_loops: bool) -> None:
         self._name = f"provider-{name}"
-        self._threads = _DaemonThreads(self._name)
-        self._own_loop = own_loop
-        self._loop: asyncio.AbstractEventLoop | None = None
+        self._own_loops = own_loops
+        # A thread that is stuck keeps its entry alive, so opening a config again gains nothing.
+        self._threads: WeakValueDictionary[tuple[str, str], _DaemonThreads] = WeakValueDictionary()
+        self._loops: WeakValueDictionary[str, _OwnLoop] = WeakValueDictionary()
+        self.for_import = self.lane("", "")
+
+    def lane(self, tenant: str, settings: str) -> "Lane":
+        """A tenant has one set of threads however many configs it writes.
+
+        The operator's configs serve different tenants, so each has a set of its own.
+        """
+        key = tenant, "" if tenant else settings
+        threads = self._threads.setdefault(key, _DaemonThreads(self._name))
+        if not self._own_loops:
+            return Lane(threads, None)
+        return Lane(threads, self._loops.setdefault(tenant, _OwnLoop(self._name)))
+
+    def close(self) -> None:
+        for loop in list(self._loops.values()):
+            loop.stop()
+
+
+class Lane:
+    """Where the calls of one configured provider run."""
+
+    def __init__(self, threads: "_DaemonThreads", loop: "_OwnLoop | None") -> None:
+        self._threads, self._loop = threads, loop
+        if loop:
+            loop.keep_for(self)
 
     async def run(self, call: Callable[[], object], blocking: bool) -> CallResult:
         """Run `call`, and await what it returns. If cancelled before it starts, it never does."""
@@ -49,39 +80,72 @@ class Lane:
             return await self._on_loop(lambda: outcome.value)
         return outcome
 
-    def close(self) -> None:
-        if loop := self._loop:
-            self._loop = None
-            loop.call_soon_threadsafe(loop.stop)
-
     async def _on_loop(self, call: Callable[[], object]) -> CallResult:
-        if not self._own_loop:
+        if not self._loop:
             return await _attempt_async(call)
-        if self._loop is None:
-            self._loop = asyncio.new_event_loop()
-            self._loop.set_default_executor(self._threads)
-            threading.Thread(target=_spin, args=[self._loop], name=self._name, daemon=True).start()
         abandoned = threading.Event()
 
         def unless_abandoned() -> object:
+            _THREADS.set(self._threads)
             # A blocked loop starts its queued tasks before it sees that they were cancelled.
             return None if abandoned.is_set() else call()
 
-        future = asyncio.run_coroutine_threadsafe(_attempt_async(unless_abandoned), self._loop)
+        loop = self._loop.started()
+        future = asyncio.run_coroutine_threadsafe(_attempt_async(unless_abandoned), loop)
         try:
             return await asyncio.wrap_future(future)
         finally:
             abandoned.set()
 
 
-def _spin(loop: asyncio.AbstractEventLoop) -> None:
-    with closing(loop):
-        # A background task of the plugin's that raises SystemExit ends `run_forever` too.
-        while _attempt(loop.run_forever).error:
-            pass
-        for task in asyncio.all_tasks(loop):
-            task.cancel()
-        loop.run_until_complete(asyncio.sleep(0))
+class _OwnLoop:
+    """An event loop in a thread, from its first use until its last lane is gone."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._lock = threading.Lock()
+        self._lanes: WeakSet[Lane] = WeakSet()
+        self._loop: asyncio.AbstractEventLoop | None = None
+
+    def keep_for(self, lane: Lane) -> None:
+        with self._lock:
+            self._lanes.add(lane)
+        finalize(lane, self._soon, self._stop_if_unused).atexit = False
+
+    def started(self) -> asyncio.AbstractEventLoop:
+        with self._lock:
+            if self._loop is None:
+                loop = self._loop = asyncio.new_event_loop()
+                loop.set_default_executor(_ThreadsOfTheCall(self._name))
+                threading.Thread(
+                    target=self._spin, args=[loop], name=self._name, daemon=True
+                ).start()
+            return self._loop
+
+    def stop(self) -> None:
+        if loop := self._loop:
+            self._loop = None
+            loop.call_soon_threadsafe(loop.stop)
+
+    def _soon(self, callback: Callable[[], None]) -> None:
+        """On the loop itself, so that one that is blocked stays in use and is not replaced."""
+        if loop := self._loop:
+            with suppress(RuntimeError):
+                loop.call_soon_threadsafe(callback)
+
+    def _stop_if_unused(self) -> None:
+        with self._lock:
+            if not list(self._lanes):
+                self.stop()
+
+    def _spin(self, loop: asyncio.AbstractEventLoop) -> None:
+        with closing(loop):
+            # A background task of the plugin's that raises SystemExit ends `run_forever` too.
+            while _attempt(loop.run_forever).error:
+                pass
+            for task in asyncio.all_tasks(loop):
+                task.cancel()
+            loop.run_until_complete(asyncio.sleep(0))
 
 
 def _attempt(call: Callable[[], object]) -> CallResult:
@@ -109,14 +173,24 @@ async def _attempt_async(call: Callable[[], object | Awaitable[object]]) -> Call
         return CallResult(error=error)
 
 
-class _DaemonThreads(ThreadPoolExecutor):
-    """At most MAX_THREADS at a time, and none while idle.
+class _ThreadsOfTheCall(ThreadPoolExecutor):
+    """Sends `to_thread` and name look-ups to the lane whose call made them.
 
     It uses nothing of its base class, which asyncio demands of a loop's default executor.
     """
 
     def __init__(self, name: str) -> None:
         super().__init__(max_workers=1)
+        self._outside_calls = _DaemonThreads(name)
+
+    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        return _THREADS.get(self._outside_calls).submit(fn, *args, **kwargs)
+
+
+class _DaemonThreads:
+    """At most MAX_THREADS at a time, and none while idle."""
+
+    def __init__(self, name: str) -> None:
         self._name = name
         self._lock = threading.Lock()
         self._waiting: deque[tuple[Future[Any], Callable[[], object]]] = deque()

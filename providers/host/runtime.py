@@ -19,7 +19,7 @@ from providers.api import Config, Context, Provider, TxtRecord
 from providers.errors import ProviderError, ProviderTimeout, ProviderUnavailable, Throttled
 from providers.host import binding, registry
 from providers.host.binding import SecretRef
-from providers.host.isolation import Lane
+from providers.host.isolation import Lane, Lanes
 from providers.redact import Redactor
 
 DEFAULT_TIMEOUT = 60.0
@@ -112,12 +112,14 @@ class Client:
 class Driver:
     """An imported provider, which opens a `Client` for each config."""
 
-    def __init__(self, provider: type[Provider[Any]], caller: _Caller) -> None:
-        self.name = caller.name
+    def __init__(
+        self, name: str, provider: type[Provider[Any]], lanes: Lanes, timeout: float
+    ) -> None:
+        self.name = name
         self.provider = provider
         self.capabilities = provider.capabilities
         self.config_type = binding.config_type(provider)
-        self._caller = caller
+        self._lanes, self._timeout = lanes, timeout
 
     def secret_refs(self, settings: object) -> list[SecretRef]:
         """What to fetch for `open_issuer`. It runs none of the provider's code."""
@@ -127,21 +129,33 @@ class Driver:
         self, settings: object, values: Mapping[SecretRef, str | bytes], context: Context
     ) -> Client:
         bind = partial(binding.from_issuer, self.config_type, settings, values)
-        return await self.open(await self._caller("its config check", bind, Redactor()), context)
+        return await self._bind_and_open(bind, settings, context)
 
     async def open_standalone(
         self, settings: object, context: Context, base: Path = Path()
     ) -> Client:
         bind = partial(binding.from_standalone, self.config_type, settings, base)
-        return await self.open(await self._caller("its config check", bind, Redactor()), context)
+        return await self._bind_and_open(bind, settings, context)
 
     async def open(self, config: Config, context: Context) -> Client:
+        return await self._open(self._caller(config, context), config, context)
+
+    def _caller(self, settings: object, context: Context) -> _Caller:
+        return _Caller(self.name, self._lanes.lane(context.tenant, repr(settings)), self._timeout)
+
+    async def _bind_and_open(
+        self, bind: Callable[[], Config], settings: object, context: Context
+    ) -> Client:
+        caller = self._caller(settings, context)
+        return await self._open(caller, await caller("its config check", bind, Redactor()), context)
+
+    async def _open(self, caller: _Caller, config: Config, context: Context) -> Client:
         redactor = Redactor(binding.secrets_in(config))
         # An async provider is built on its loop, where it may open an aiohttp session.
         blocking = not iscoroutinefunction(self.provider.add)
         build = partial(self.provider, config, context)
-        provider = await self._caller("its set-up", build, redactor, blocking)
-        return Client(provider, self._caller, redactor)
+        provider = await caller("its set-up", build, redactor, blocking)
+        return Client(provider, caller, redactor)
 
 
 class Runtime:
@@ -149,37 +163,35 @@ class Runtime:
 
     def __init__(self, timeout: float = DEFAULT_TIMEOUT) -> None:
         self._timeout = timeout
-        self._callers: dict[str, _Caller] = {}
+        self._lanes: dict[str, Lanes] = {}
         self._drivers: dict[str, Driver] = {}
 
     async def load(self, name: str) -> Driver:
         """Import an installed provider, once. Raises `ProviderUnavailable`."""
         if name not in self._drivers:
             entry = registry.find(name)
-            caller = self._callers.setdefault(name, self._caller(name, entry.builtin))
+            lanes = self._lanes.setdefault(name, Lanes(name, own_loops=not entry.builtin))
+            caller = _Caller(name, lanes.for_import, self._timeout)
             try:
                 provider = await caller("its import", entry.load, Redactor())
             except ProviderTimeout as error:
-                # The caller is kept, so that it bounds the threads that the import holds.
+                # The lanes are kept, so that they bound the threads that the import holds.
                 raise ProviderUnavailable(str(error)) from None
             except ProviderError:
                 # Tenants choose names, so one that fails must leave nothing behind.
-                self._callers.pop(name, None)
+                self._lanes.pop(name, None)
                 raise
-            self._callers[name] = caller
-            self._drivers.setdefault(name, Driver(provider, caller))
+            self._lanes[name] = lanes
+            self._drivers.setdefault(name, Driver(name, provider, lanes, self._timeout))
         return self._drivers[name]
 
     def register(self, name: str, provider: type[Provider[Any]], builtin: bool = True) -> Driver:
         """Offer a class that has no entry point. A built-in runs on the caller's event loop."""
-        caller = self._callers[name] = self._caller(name, builtin)
-        self._drivers[name] = Driver(provider, caller)
+        lanes = self._lanes[name] = Lanes(name, own_loops=not builtin)
+        self._drivers[name] = Driver(name, provider, lanes, self._timeout)
         return self._drivers[name]
 
     def close(self) -> None:
         """Stop the plugins' event loops. Close the clients first."""
-        for caller in self._callers.values():
-            caller.lane.close()
-
-    def _caller(self, name: str, builtin: bool) -> _Caller:
-        return _Caller(name, Lane(name, own_loop=not builtin), self._timeout)
+        for lanes in self._lanes.values():
+            lanes.close()

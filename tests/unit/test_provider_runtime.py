@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import gc
 import json
 import pkgutil
 import subprocess
@@ -29,6 +30,7 @@ from providers.host import registry
 from providers.host.isolation import MAX_THREADS
 from providers.host.runtime import Runtime
 from solvers.model.reasons import Reason
+from tests.lab.waiting import eventually
 from tests.provider_tools import ZONE, install_plugin, record
 
 HUSH = "hunter/2+hunter 2"
@@ -237,6 +239,80 @@ async def test_a_hanging_plugin_times_out_and_stalls_no_other(hasty, runtime, re
     sound = await plugin(runtime, lambda self, zone, records: seen.append(zone), name="sound")
     await sound.add(ZONE, [])
     assert seen == [ZONE]
+
+
+class Server(Config):
+    host: str
+
+
+def hanging_at_dead_hosts(style, release, entered):
+    def blocking(self, zone, records):
+        if self.config.host.startswith("dead"):
+            entered.append(zone)
+            release.wait()
+
+    async def blocking_in_async(self, zone, records):
+        blocking(self, zone, records)
+
+    async def in_the_loops_threads(self, zone, records):
+        await asyncio.to_thread(blocking, self, zone, records)
+
+    styles = {add.__name__: add for add in (blocking, blocking_in_async, in_the_loops_threads)}
+
+    class Plugin(Provider[Server]):
+        add = remove = styles[style]
+
+    return Plugin
+
+
+@pytest.mark.parametrize(
+    ("style", "stuck", "healthy"),
+    [
+        ("blocking", "a", "b"),
+        ("blocking", "a", ""),
+        ("blocking", "", "b"),
+        ("blocking", "", ""),
+        ("blocking_in_async", "a", "b"),
+        ("blocking_in_async", "a", ""),
+        ("in_the_loops_threads", "a", "b"),
+        ("in_the_loops_threads", "", ""),
+    ],
+)
+async def test_one_tenants_hanging_calls_leave_the_provider_to_others(
+    runtime, release, style, stuck, healthy
+):
+    entered = []
+    driver = runtime.register("plugin", hanging_at_dead_hosts(style, release, entered), False)
+    hanging = await driver.open_issuer({"host": "dead"}, {}, Context(tenant=stuck))
+    calls = asyncio.gather(*(hanging.add(ZONE, []) for _ in range(2 * MAX_THREADS)))
+    await eventually(lambda: len(entered) == (1 if style == "blocking_in_async" else MAX_THREADS))
+
+    sound = await driver.open_issuer({"host": "alive"}, {}, Context(tenant=healthy))
+    await sound.add(ZONE, [])
+
+    assert not calls.done()
+    release.set()
+    await calls
+
+
+def threads_of(name):
+    return sum(thread.name == f"provider-{name}" for thread in threading.enumerate())
+
+
+@pytest.mark.parametrize("style", ["blocking", "blocking_in_async", "in_the_loops_threads"])
+async def test_a_tenant_gains_no_threads_by_new_configs_and_keeps_none_after(hasty, release, style):
+    name = f"greedy-{style}"
+    driver = hasty.register(name, hanging_at_dead_hosts(style, release, []), builtin=False)
+    for number in range(3):
+        with suppress(ProviderTimeout):
+            client = await driver.open(Server(f"dead{number}"), Context(tenant="a"))
+            calls = [client.add(ZONE, []) for _ in range(MAX_THREADS)]
+            await asyncio.gather(*calls, return_exceptions=True)
+        client = None
+        gc.collect()
+    assert threads_of(name) <= (1 if style == "blocking_in_async" else MAX_THREADS + 1)
+    release.set()
+    await eventually(lambda: gc.collect() >= 0 and not threads_of(name), 20)
 
 
 @pytest.mark.parametrize("asynchronous", [False, True])

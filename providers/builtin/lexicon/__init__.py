@@ -18,7 +18,6 @@ import types
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar
-from weakref import WeakValueDictionary
 
 import msgspec
 
@@ -32,6 +31,7 @@ from providers.builtin.lexicon.offered import (
     OptionKind,
     options_of,
 )
+from providers.builtin.lexicon.turns import Turns
 from providers.errors import (
     ConfigError,
     CredentialsRefused,
@@ -45,7 +45,6 @@ from providers.errors import (
 
 PREFIX = "lexicon-"
 DEADLINE_SECONDS = 50
-_PROCESSES_PER_PROVIDER = 4
 
 _HOST = r"(?:[A-Za-z0-9._-]{1,253}|\[[0-9A-Fa-f:.]{2,45}\])(?::[0-9]{1,5})?"
 _SHAPES = {
@@ -71,7 +70,6 @@ _ERRORS = {
         ZoneNotFound,
     )
 }
-_semaphores: WeakValueDictionary[object, asyncio.Semaphore] = WeakValueDictionary()
 
 
 class _WorkerAnswer(msgspec.Struct):
@@ -81,6 +79,7 @@ class _WorkerAnswer(msgspec.Struct):
 
 class Lexicon(Provider[ConfigT]):
     lexicon_name: ClassVar[str]
+    turns: ClassVar[Turns]
     # Nothing is known about these services' limits or their speed, so both are cautious.
     capabilities = Capabilities(batch_size=4, calls_per_second=0.5, settle_seconds=60, ttl=300)
 
@@ -108,11 +107,9 @@ class Lexicon(Provider[ConfigT]):
             "deadline": DEADLINE_SECONDS,
         }
         # Issuers that hold copies of one credential take turns: lexicon has no compare-and-swap.
-        turn = _semaphore(1, name, zone, *self._options.items())
-        # This bounds memory; per provider, so that a service that hangs holds up no other.
-        slot = _semaphore(_PROCESSES_PER_PROVIDER, name)
+        turn = self.turns.take(self.context.tenant or self._options, (zone, self._options))
         try:
-            async with asyncio.timeout(DEADLINE_SECONDS), turn, slot:
+            async with asyncio.timeout(DEADLINE_SECONDS), turn:
                 answer = await _run_worker(json.dumps(order).encode())
             outcome = msgspec.json.decode(answer, type=_WorkerAnswer)
         except TimeoutError:
@@ -152,6 +149,7 @@ def load(full_name: str) -> type[Provider[Any]]:
     config = msgspec.defstruct(f"{name}_config", fields, bases=(Config,), kw_only=True)
     body = {
         "lexicon_name": name,
+        "turns": Turns(),
         "capabilities": dataclasses.replace(
             Lexicon.capabilities, values_per_name=VALUES_PER_NAME.get(name)
         ),
@@ -186,10 +184,6 @@ def _checked_options(name: str, config: Config) -> dict[str, object]:
     if not any(credentials.values()):
         raise ConfigError(f"{PREFIX}{name} needs credentials: {', '.join(credentials)}.")
     return options
-
-
-def _semaphore(size: int, *key: object) -> asyncio.Semaphore:
-    return _semaphores.setdefault((asyncio.get_running_loop(), key), asyncio.Semaphore(size))
 
 
 def worker_environment() -> dict[str, str]:

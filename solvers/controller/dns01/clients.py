@@ -95,6 +95,7 @@ class Clients:
                 self._token_from_thread, asyncio.get_running_loop(), choice.namespace
             ),
             endpoints=settings.provider_endpoints,
+            tenant=choice.namespace if choice.namespaced else "",
         )
         try:
             if group := choice.webhook_group:

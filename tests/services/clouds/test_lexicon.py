@@ -27,12 +27,13 @@ from providers import (
     ZoneNotFound,
 )
 from providers.builtin import lexicon
-from providers.builtin.lexicon import worker
+from providers.builtin.lexicon import turns, worker
 from providers.builtin.lexicon.offered import NOT_OFFERED, OFFERED, OptionKind, options_of
 from providers.errors import ProviderTimeout, ProviderUnavailable
 from providers.host.binding import config_type
 from providers.testing import Conformance
 from tests.lab.powerdns import PowerDns
+from tests.lab.waiting import consistently, eventually
 
 ZONE = "example.test"
 LEFT_OUT = {
@@ -124,6 +125,25 @@ async def test_a_call_that_hangs_is_stopped_with_its_process(open_powerdns, reco
         with pytest.raises(ProviderTimeout, match="did not finish in 1 s"):
             await client.add(ZONE, [record])
     assert [process.returncode for process in processes] == [-9]
+
+
+async def test_a_tenant_whose_calls_hang_does_not_hold_every_process(monkeypatch):
+    monkeypatch.setattr(turns, "SLOW_CALL_SECONDS", 0.01)
+    shared, running = turns.Turns(), []
+
+    async def hang(tenant, zone):
+        async with shared.take(tenant, zone):
+            running.append(tenant)
+            await asyncio.Event().wait()
+
+    calls = [asyncio.create_task(hang("stuck", zone)) for zone in range(20)]
+    calls += [asyncio.create_task(hang("with the same key and zone", 0))]
+    calls += [asyncio.create_task(hang(f"other{n}", f"zone{n}")) for n in range(20)]
+    await eventually(lambda: len(running) >= turns.MOST_PROCESSES, 20)
+    await consistently(lambda: len(running) == turns.MOST_PROCESSES, 0.3)
+    assert [name for name in running if "other" not in name] == ["stuck"] * turns.USUAL_PROCESSES
+    for call in calls:
+        call.cancel()
 
 
 async def test_nothing_of_ours_goes_out_and_no_fetched_text_comes_back(
