@@ -33,7 +33,7 @@ def command(short_namespaces: tuple[str, ...], **flags: Any) -> None:
     """
     from solvers.clock import Clock
     from solvers.diagnosis.controllers import USUAL_NAMESPACE
-    from solvers.diagnosis.preflight.check import check
+    from solvers.diagnosis.preflight.survey import check
 
     flags["namespace"] = () if flags["all_namespaces"] else (*flags["namespace"], *short_namespaces)
     settings = build_settings(flags, USUAL_NAMESPACE)

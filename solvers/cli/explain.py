@@ -60,7 +60,7 @@ def command(
     The exit code is 1 if something is broken, 2 if it could not look, and otherwise 0.
     """
     from solvers.clock import Clock
-    from solvers.diagnosis.explain import explain
+    from solvers.diagnosis.explanation import explain
     from solvers.diagnosis.scene import Options
     from solvers.diagnosis.subjects import NotFound
     from solvers.dns01 import Dns01Settings

@@ -8,8 +8,8 @@ from solvers.cli.inspection import inspect, kubectl_options, print_json
 from solvers.cli.options import option
 
 if TYPE_CHECKING:
+    from solvers.diagnosis.board import Board
     from solvers.diagnosis.reader import Reader
-    from solvers.diagnosis.status import Board
 
 
 @click.command("status")
@@ -29,7 +29,7 @@ def command(
     """
     from solvers.clock import Clock
     from solvers.diagnosis import tables
-    from solvers.diagnosis.status import Board
+    from solvers.diagnosis.board import Board
     from solvers.diagnosis.terminal import open_console
 
     async def look(reader: "Reader", default_namespace: str) -> None:

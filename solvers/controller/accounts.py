@@ -7,54 +7,17 @@ from dataclasses import dataclass, field
 
 from solvers.acme.client import AcmeClient
 from solvers.acme.jws import AccountKey
+from solvers.acme.registration import read_key, registration
 from solvers.acme.wire import Wire
-from solvers.controller.secrets import Secrets
 from solvers.controller.solver import Term
-from solvers.model.issuer import Issuer, require_object
+from solvers.model.issuer import Issuer
 from solvers.model.reasons import Fault, Reason
-from solvers.model.resources import AcmeSpec, AcmeStatus, condition
-from solvers.model.text import printable
+from solvers.model.resources import AcmeSpec, AcmeStatus
 
 OpenWire = Callable[[bytes, bool], Wire]
 """From a CA bundle, and whether to skip verification."""
 
-_KEY_FIELD = "spec.acme.privateKeySecretRef"
 _IDLE_LIFETIME = 3600.0
-
-
-def registration(issuer: Issuer) -> tuple[AcmeSpec, AcmeStatus]:
-    obj = require_object(issuer)
-    if obj.spec.acme is None:
-        raise Fault(
-            Reason.ISSUER_NOT_READY, f"{issuer} has no readable spec.acme. Make it an ACME issuer."
-        )
-    if not obj.status.acme.uri:
-        says = printable(condition(obj.status.conditions, "Ready").message) or "no cause given"
-        raise Fault(
-            Reason.ISSUER_NOT_READY,
-            f"{issuer} has no account in status.acme.uri ({says}). cert-manager registers it "
-            "once the issuer is correct.",
-        )
-    return obj.spec.acme, obj.status.acme
-
-
-async def read_key(secrets: Secrets, issuer: Issuer) -> AccountKey:
-    spec, status = registration(issuer)
-    ref = spec.private_key_secret_ref
-    namespace = issuer.resource_namespace
-    pem = await secrets.value(namespace, ref.name, ref.key or "tls.key", f"{issuer}'s {_KEY_FIELD}")
-    subject = f"The account key in Secret {namespace}/{printable(ref.name)} ({_KEY_FIELD})"
-    try:
-        key = await asyncio.to_thread(AccountKey, pem)
-    except ValueError as error:
-        raise Fault(Reason.ACCOUNT_KEY_INVALID, f"{subject} {error}. Restore the key.") from None
-    if status.last_private_key_hash not in ("", key.digest):
-        raise Fault(
-            Reason.ACCOUNT_KEY_INVALID,
-            f"{subject} is not the one that {issuer} registered. Restore the key, or wait for "
-            "cert-manager to register this one.",
-        )
-    return key
 
 
 @dataclass(slots=True)

@@ -17,19 +17,20 @@ from solvers.controller.dns01.holds import LATE_WRITE_SECONDS
 from solvers.controller.dns01.solver import Dns01Solver
 from solvers.controller.events import Events
 from solvers.controller.http01.solver import Http01Solver
-from solvers.controller.leader import STANDING_DOWN_ANNOTATION, Election
+from solvers.controller.leader import Election
 from solvers.controller.leases import Leases
 from solvers.controller.metrics import Metrics
 from solvers.controller.reconciler import Reconciler
 from solvers.controller.rival import Rival
-from solvers.controller.secrets import Secrets
 from solvers.controller.solver import Solver, Term
 from solvers.controller.triggers import Triggers
 from solvers.http01.probe import SelfCheck
 from solvers.kube.api import Api, Transport
 from solvers.kube.errors import ApiError
 from solvers.kube.queue import WorkQueue
+from solvers.kube.secrets import Secrets
 from solvers.model.challenge import Source, Type
+from solvers.model.leader_notices import STANDING_DOWN_ANNOTATION
 from solvers.model.resources import ChallengeObject
 from solvers.model.settings import Settings
 

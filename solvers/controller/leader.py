@@ -14,15 +14,13 @@ from solvers.kube import kinds
 from solvers.kube.api import Api
 from solvers.kube.errors import ApiError, Conflict
 from solvers.model.challenge import INSTALL_LABEL
+from solvers.model.leader_notices import NAMESPACES_ANNOTATION, SOURCES_ANNOTATION
 from solvers.model.resources import Lease
 from solvers.model.settings import Settings
 
 log = structlog.get_logger()
 
 _STANDBY_POLL = 1.0
-SOURCES_ANNOTATION = "acme-solver.io/sources"
-NAMESPACES_ANNOTATION = "acme-solver.io/namespaces"
-STANDING_DOWN_ANNOTATION = "acme-solver.io/standing-down"
 _UNCLEAN = "acme-solver.io/calls-cut-short"
 
 

@@ -9,8 +9,8 @@ from solvers.controller.cluster import Cluster
 from solvers.controller.events import Events
 from solvers.controller.leases import Claim, Leases
 from solvers.controller.metrics import Metrics
-from solvers.controller.secrets import Secrets
 from solvers.kube.api import Api
+from solvers.kube.secrets import Secrets
 from solvers.model.challenge import Challenge
 from solvers.model.issuer import Issuer
 from solvers.model.settings import Settings

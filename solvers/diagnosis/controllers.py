@@ -3,13 +3,13 @@
 from contextlib import suppress
 from typing import NamedTuple
 
-from solvers.controller import leader
 from solvers.diagnosis.chain import Link, State
 from solvers.diagnosis.progress import Progress
 from solvers.diagnosis.reader import Hidden, Reader
 from solvers.diagnosis.scene import PATIENCE, Scene
 from solvers.diagnosis.terminal import age
 from solvers.kube import kinds
+from solvers.model import leader_notices
 from solvers.model.challenge import INSTALL_LABEL, KEY_LABEL, Challenge
 from solvers.model.reasons import Reason
 from solvers.model.resources import Lease
@@ -74,8 +74,8 @@ def _covers(lease: Lease, challenge: Challenge) -> bool:
         text = lease.metadata.annotations.get(annotation)
         return not text or value in text.split(",")
 
-    return lists(leader.NAMESPACES_ANNOTATION, challenge.namespace) and lists(
-        leader.SOURCES_ANNOTATION, challenge.source
+    return lists(leader_notices.NAMESPACES_ANNOTATION, challenge.namespace) and lists(
+        leader_notices.SOURCES_ANNOTATION, challenge.source
     )
 
 
@@ -96,7 +96,7 @@ def _leader_link(lease: Lease, now: float) -> Link:
         link.detail = f"last seen {age(now - _renewed(lease))} ago"
         cause = f"The controller in namespace {namespace} has stopped, and no replica took over."
         return link.fail(Reason.NO_CONTROLLER, cause)
-    if lease.metadata.annotations.get(leader.STANDING_DOWN_ANNOTATION) == "true":
+    if lease.metadata.annotations.get(leader_notices.STANDING_DOWN_ANNOTATION) == "true":
         link.detail = "standing down"
         return link.fail(
             Reason.BOTH_CONTROLLERS_RUNNING,

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from solvers.clock import Clock
+from solvers.diagnosis.board import pod_state
 from solvers.diagnosis.chain import Chain, Link, State
 from solvers.diagnosis.fields import list_at, text_at
 from solvers.diagnosis.progress import Progress
 from solvers.diagnosis.reader import Hidden
 from solvers.diagnosis.scene import Scene
-from solvers.diagnosis.status import pod_state
 from solvers.http01 import pods, routes
 from solvers.http01.objects import SOLVER_LABEL, challenge_path, route_host
 from solvers.http01.probe import SelfCheck

@@ -11,9 +11,9 @@ from rich.live import Live
 from rich.padding import Padding
 from rich.text import Text
 
+from solvers.diagnosis.board import Board, Row
 from solvers.diagnosis.chain import State
 from solvers.diagnosis.remedies import quoted
-from solvers.diagnosis.status import Board, Row
 from solvers.diagnosis.terminal import age, colour, cut, mark, safe
 from solvers.model.reasons import Reason
 

@@ -1,9 +1,11 @@
 """The API server's refusals, in the words of the status."""
 
 import re
+from collections.abc import Iterable
 
 from solvers.kube.errors import ApiError
 from solvers.model.reasons import Fault, Reason
+from solvers.model.resources import Object
 from solvers.model.text import printable
 
 
@@ -43,3 +45,14 @@ def refuses_exact_path(error: ApiError) -> bool:
 
 def refuses_node_port(error: ApiError) -> bool:
     return "exceeded quota" in error.message and "services.nodeports" in error.message
+
+
+def unknown_class(wanted: str, classes: Iterable[Object]) -> Fault | None:
+    known = sorted(each.metadata.name for each in classes)
+    if wanted in known:
+        return None
+    return Fault(
+        Reason.INGRESS_CLASS_UNKNOWN,
+        f"No IngressClass is named {printable(wanted)}; the cluster has "
+        f"{', '.join(known) or 'none'}. Correct ingressClassName in the issuer's solver.",
+    )

@@ -10,7 +10,8 @@ from prometheus_client import CollectorRegistry
 
 from providers.host import registry
 from providers.host.isolation import Lane
-from solvers.controller import accounts, app
+from solvers.acme import registration
+from solvers.controller import app
 from solvers.controller.http01 import burst
 from solvers.controller.metrics import Metrics
 from solvers.dns01 import engine
@@ -53,7 +54,7 @@ def stand_ins():
     metrics, state = Metrics(CollectorRegistry()), random.getstate()
     swaps = [
         patch.object(app, "Metrics", lambda _: metrics),
-        patch.object(accounts, "AccountKey", _Key),
+        patch.object(registration, "AccountKey", _Key),
         # A schedule has too few challenges for a real burst.
         patch.object(burst, "SIZE", 2),
         patch.object(engine, "Transport", Questions),

@@ -12,6 +12,7 @@ import msgspec
 import pytest
 from rich.console import Console
 
+from solvers.diagnosis.board import rows_of
 from solvers.diagnosis.caa import Property, Request, objection
 from solvers.diagnosis.chain import Explanation, Link, State
 from solvers.diagnosis.drawing import draw
@@ -25,7 +26,6 @@ from solvers.diagnosis.preflight.cert_manager import (
 from solvers.diagnosis.reader import token_subject
 from solvers.diagnosis.remedies import REMEDIES, Blanks, add_fixes
 from solvers.diagnosis.selection import pick_solver
-from solvers.diagnosis.status import rows_of
 from solvers.diagnosis.tables import plain_lines, screen
 from solvers.diagnosis.terminal import age
 from solvers.model.challenge import Source

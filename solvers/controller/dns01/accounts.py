@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import msgspec
 
 from solvers.clock import Clock, Timer
-from solvers.controller.dns01.clients import Clients, SecretValues
 from solvers.dns01 import Account, Engine
+from solvers.dns01.clients import Clients, SecretValues
 from solvers.model.journal import Choice
 
 # The next order of a batch of renewals finds the zone IDs and the pace still known.

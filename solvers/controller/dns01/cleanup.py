@@ -4,12 +4,12 @@ from contextlib import suppress
 
 from msgspec.structs import asdict, replace
 
-from solvers.controller.dns01.clients import Clients
 from solvers.controller.dns01.holds import PATIENCE, Hold, Holds
 from solvers.controller.issuers import issuer_of
 from solvers.controller.leases import Claim
 from solvers.controller.solver import Term
 from solvers.dns01 import Engine
+from solvers.dns01.clients import Clients
 from solvers.dns01.ledger import CACHE_SLACK
 from solvers.kube.errors import ApiError
 from solvers.model.challenge import Challenge

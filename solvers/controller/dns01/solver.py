@@ -6,13 +6,13 @@ from msgspec.structs import replace
 
 from solvers.controller.dns01.accounts import Accounts
 from solvers.controller.dns01.cleanup import Cleanup
-from solvers.controller.dns01.clients import Clients
 from solvers.controller.dns01.holds import PATIENCE, Hold, Holds
 from solvers.controller.dns01.orders import Orders
 from solvers.controller.leader import NotLeader
 from solvers.controller.leases import Claim
 from solvers.controller.solver import Term, Work
 from solvers.dns01 import Dns01Settings, Engine, Entry, challenge_name
+from solvers.dns01.clients import Clients
 from solvers.model.journal import Dns01Entry
 from solvers.model.reasons import Fault, Reason
 from solvers.rules.provider_choice import read_choice, read_settings

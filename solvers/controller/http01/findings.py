@@ -2,7 +2,6 @@
 
 import asyncio
 import ipaddress
-from collections.abc import Iterable
 from contextlib import suppress
 
 from solvers.http01 import routes
@@ -11,8 +10,9 @@ from solvers.kube import kinds
 from solvers.kube.api import Api
 from solvers.kube.errors import ApiError
 from solvers.model.reasons import CheckFailed, Fault, Reason
-from solvers.model.resources import Object, Untyped
+from solvers.model.resources import Untyped
 from solvers.model.text import printable
+from solvers.rules.refusals import unknown_class
 
 
 async def root_cause(
@@ -46,17 +46,6 @@ async def root_cause(
             if fault := unknown_class(wanted, await api.list(kinds.INGRESS_CLASS)):
                 return fault
     return Fault(failure.reason, f"The pod is ready, but the route fails: {failure.message}")
-
-
-def unknown_class(wanted: str, classes: Iterable[Object]) -> Fault | None:
-    known = sorted(each.metadata.name for each in classes)
-    if wanted in known:
-        return None
-    return Fault(
-        Reason.INGRESS_CLASS_UNKNOWN,
-        f"No IngressClass is named {printable(wanted)}; the cluster has "
-        f"{', '.join(known) or 'none'}. Correct ingressClassName in the issuer's solver.",
-    )
 
 
 async def _served_at(api: Api, route: Untyped) -> list[str]:

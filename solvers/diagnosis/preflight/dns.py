@@ -10,18 +10,18 @@ from prometheus_client import CollectorRegistry
 
 from providers.host.runtime import Client
 from solvers.clock import Clock
-from solvers.controller.dns01.clients import Clients, SecretValues
-from solvers.controller.secrets import Secrets
 from solvers.diagnosis.chain import Chain, Link, State
 from solvers.diagnosis.fields import list_at, text_at
 from solvers.diagnosis.preflight.identity import Identity, Right
-from solvers.diagnosis.preflight.secrets import secret_link
+from solvers.diagnosis.preflight.secret_links import secret_link
 from solvers.diagnosis.reader import Hidden
 from solvers.diagnosis.remedies import helm_upgrade, quoted
 from solvers.dns01 import Dns01Settings, Engine, challenge_name
+from solvers.dns01.clients import Clients, SecretValues
 from solvers.dns01.placement import place
 from solvers.kube.errors import ApiError
 from solvers.kube.kinds import SERVICE_ACCOUNT
+from solvers.kube.secrets import Secrets
 from solvers.model.challenge import Challenge
 from solvers.model.issuer import Issuer
 from solvers.model.journal import Choice

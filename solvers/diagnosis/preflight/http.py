@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from solvers.controller.http01.findings import unknown_class
 from solvers.diagnosis.chain import Chain, Link, State
 from solvers.diagnosis.preflight.stand_in import stand_in
 from solvers.diagnosis.reader import Hidden, Reader
@@ -68,7 +67,9 @@ class HttpCheck:
     async def _class_link(self, wanted: str) -> Link:
         link = Link("IngressClass", wanted, State.OK)
         try:
-            if fault := unknown_class(wanted, await self._reader.list(kinds.INGRESS_CLASS, "")):
+            if fault := refusals.unknown_class(
+                wanted, await self._reader.list(kinds.INGRESS_CLASS, "")
+            ):
                 # Some ingress controllers serve a class name that has no object.
                 link.fail(fault.reason, fault.message, State.WARNING)
         except Hidden:

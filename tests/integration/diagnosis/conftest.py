@@ -1,7 +1,7 @@
 import pytest
 
 from solvers.clock import Clock
-from solvers.diagnosis.explain import explain as explain_with
+from solvers.diagnosis.explanation import explain as explain_with
 from solvers.diagnosis.reader import Reader
 from solvers.diagnosis.scene import Options
 from solvers.kube.connection import connect, load_credentials

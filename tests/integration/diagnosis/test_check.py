@@ -10,7 +10,7 @@ from solvers.cli.check import command
 from solvers.cli.controller_flags import build_settings
 from solvers.clock import Clock
 from solvers.diagnosis.chain import walk
-from solvers.diagnosis.preflight.check import check as check_with
+from solvers.diagnosis.preflight.survey import check as check_with
 from tests.charts import CHART, only, render
 from tests.lab.api import b64
 from tests.lab.install import run

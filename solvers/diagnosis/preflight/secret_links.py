@@ -1,11 +1,11 @@
 """Whether a Secret has the key that an issuer names."""
 
-from solvers.controller.secrets import Secrets
 from solvers.diagnosis.chain import Link, State
 from solvers.diagnosis.preflight.identity import Identity
 from solvers.diagnosis.remedies import quoted
 from solvers.kube import kinds
 from solvers.kube.errors import ApiError
+from solvers.kube.secrets import Secrets
 from solvers.model.reasons import Fault
 
 

@@ -35,7 +35,7 @@ async def explain(
     return Explanation.of(chains, sorted(scene.reader.hidden))
 
 
-class _Family:
+class _Lineage:
     """A subject, its owners, and the newest of what it owns."""
 
     def __init__(self, subject: Subject) -> None:
@@ -88,7 +88,7 @@ async def _chain(scene: Scene, subject: Subject) -> Chain:
         blanks = replace(blanks, issuer=f"-n {meta.namespace} solverchallenge/{meta.name}")
         return await challenge_chain(scene, Source.NATIVE, subject.object, None, blanks)
 
-    family = _Family(subject)
+    family = _Lineage(subject)
     await family.gather(scene.reader)
     certificate, request, order = (family.members.get(kind.name) for kind in LINEAGE[:3])
     issuer = await issuance.issuer_named(scene.reader, meta.namespace, subject.object.spec)

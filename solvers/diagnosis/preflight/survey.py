@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from solvers.acme.registration import read_key
 from solvers.clock import Clock
-from solvers.controller.accounts import read_key
-from solvers.controller.secrets import Secrets
 from solvers.diagnosis.chain import Chain, Explanation, Link, State, first_broken
 from solvers.diagnosis.controllers import is_leading
 from solvers.diagnosis.fields import condition_in, dig, list_at, text_at
@@ -18,13 +17,14 @@ from solvers.diagnosis.preflight.cert_manager import cert_manager_links, find_ce
 from solvers.diagnosis.preflight.dns import DnsCheck
 from solvers.diagnosis.preflight.http import HttpCheck
 from solvers.diagnosis.preflight.identity import Identity
-from solvers.diagnosis.preflight.secrets import secret_link
+from solvers.diagnosis.preflight.secret_links import secret_link
 from solvers.diagnosis.preflight.stand_in import EXAMPLE_HOST, stand_in
 from solvers.diagnosis.reader import CERTIFICATE, ISSUERS, Hidden, Reader
 from solvers.diagnosis.remedies import Blanks, add_fixes
 from solvers.diagnosis.selection import pick_solver
 from solvers.diagnosis.subjects import names_in
 from solvers.kube.errors import ApiError
+from solvers.kube.secrets import Secrets
 from solvers.model.challenge import Source, Type
 from solvers.model.issuer import Issuer, options_of
 from solvers.model.reasons import Fault, Reason

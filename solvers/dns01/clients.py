@@ -12,12 +12,12 @@ from providers.errors import CredentialsRefused, ProviderError
 from providers.host import registry
 from providers.host.binding import SecretRef
 from providers.host.runtime import Client, Driver, Runtime
-from solvers.controller.dns01.webhook import SingleValueWebhook, Webhook, WebhookConfig
-from solvers.controller.secrets import Secrets
 from solvers.dns01.failures import blocked_by
+from solvers.dns01.webhook import SingleValueWebhook, Webhook, WebhookConfig
 from solvers.kube.api import Api
 from solvers.kube.errors import ApiError
 from solvers.kube.kinds import SERVICE_ACCOUNT
+from solvers.kube.secrets import Secrets
 from solvers.model.journal import Choice
 from solvers.model.reasons import Fault, Reason
 from solvers.model.settings import Settings
