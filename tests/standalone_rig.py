@@ -15,9 +15,9 @@ from pathlib import Path
 import aiohttp
 
 from solvers.http01.responder import CHALLENGE_PATH
-from solvers.standalone.clients import Clients
-from solvers.standalone.config import load
+from solvers.standalone.credentials import Credentials
 from solvers.standalone.server import serving
+from solvers.standalone.server_config import load
 from solvers.standalone.store import open_store
 from tests.clocks import SkippingClock
 
@@ -96,7 +96,7 @@ class Remote:
     def add_client(self, name, domains=(), targets=()):
         db = open_store(self.state)
         try:
-            return Clients(db).add(name, domains, targets)
+            return Credentials(db).add(name, domains, targets)
         finally:
             db.close()
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from solvers.cli.options import option
-from solvers.standalone import hook
+from solvers.standalone import hook_client
 from solvers.standalone.errors import SetupError
 from solvers.standalone.paths import ADMIN_CREDENTIAL_FILE, DEFAULT_API_ADDRESS, default_state_dir
 
@@ -55,16 +55,16 @@ def command(
         return
     credential_file = credential_file or (state_dir or default_state_dir()) / ADMIN_CREDENTIAL_FILE
     try:
-        server = hook.Server(api_url, credential_file, ca_file)
+        server = hook_client.HookClient(api_url, credential_file, ca_file)
         match verb:
             case "auth":
-                server.present(hook.certbot_answers(os.environ))
+                server.present(hook_client.certbot_answers(os.environ))
             case "cleanup":
-                server.clean_up(hook.certbot_answers(os.environ))
+                server.clean_up(hook_client.certbot_answers(os.environ))
             case "deploy_challenge":
-                server.present(hook.dehydrated_answers(arguments))
+                server.present(hook_client.dehydrated_answers(arguments))
             case "clean_challenge":
-                server.clean_up(hook.dehydrated_answers(arguments))
+                server.clean_up(hook_client.dehydrated_answers(arguments))
             case "script":
                 click.echo(server.script(), nl=False)
     except SetupError as error:

@@ -155,8 +155,8 @@ def try_out(domains: tuple[str, ...], config: Path, **flags: object) -> None:
     With no DOMAIN, each zone's own name is tried. No CA is contacted.
     """
     from solvers.cli.round_trip import run
-    from solvers.standalone.config import load
     from solvers.standalone.errors import SetupError
+    from solvers.standalone.server_config import load
 
     try:
         passed = asyncio.run(run(load(config, flags), domains))

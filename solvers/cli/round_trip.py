@@ -14,9 +14,9 @@ from solvers.clock import Clock
 from solvers.dns01 import Account, Entry, Publication, challenge_name
 from solvers.model.reasons import Fault, Reason
 from solvers.model.text import printable
-from solvers.standalone.config import Config
 from solvers.standalone.errors import SetupError
-from solvers.standalone.zones import Zones, open_zones
+from solvers.standalone.server_config import ServerConfig
+from solvers.standalone.zone_routing import ZoneRouter, open_zones
 
 # Someone is watching, so a fault that waiting may cure gets a few tries, and any other gets one.
 _TRIES = {Reason.PROVIDER_FAILED: 2, Reason.DNS_LOOKUP_FAILED: 2, Reason.PROVIDER_THROTTLED: 5}
@@ -24,7 +24,7 @@ _REMOVAL_TRIES = 3
 _LONGEST_REMOVAL_PAUSE = 15.0
 
 
-async def run(config: Config, domains: Sequence[str]) -> bool:
+async def run(config: ServerConfig, domains: Sequence[str]) -> bool:
     if not config.zones:
         raise SetupError("The config has no [[zones]] to try.")
     try:
@@ -43,7 +43,7 @@ async def run(config: Config, domains: Sequence[str]) -> bool:
     return all(results)
 
 
-async def _try(zones: Zones, name: str, timeout: float, interrupted: asyncio.Event) -> bool:
+async def _try(zones: ZoneRouter, name: str, timeout: float, interrupted: asyncio.Event) -> bool:
     click.echo(name)
     try:
         opened = [await zones.open(name, secrets.token_urlsafe(32)) for _ in range(2)]

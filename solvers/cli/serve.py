@@ -16,8 +16,8 @@ from solvers.cli.options import F, option
 from solvers.cli.respond import host_check_option
 from solvers.cli.serve_clients import clients
 from solvers.cli.serve_errors import explaining_errors
-from solvers.standalone.config import Config, load
 from solvers.standalone.paths import ADMIN_CREDENTIAL_FILE, DEFAULT_API_ADDRESS
+from solvers.standalone.server_config import ServerConfig, load
 
 _WANTED_OPEN_FILES = 8192
 _FILE = click.Path(path_type=Path, readable=False)
@@ -46,13 +46,15 @@ def _switch(flag: str, purpose: str) -> Callable[[F], F]:
 @_switch("--redirect-to-https", "Redirect other paths to HTTPS, in place of 404.")
 @_setting("--lifetime", "DURATION", "When a token or TXT value expires.", "1h")
 @_setting("--wait-timeout", "DURATION", "How long a hook waits for a TXT value to show.", "5m")
-@_setting("--max-tokens", "N", "Most tokens stored.", Config.max_tokens)
-@_setting("--max-records", "N", "Most TXT values stored.", Config.max_records)
+@_setting("--max-tokens", "N", "Most tokens stored.", ServerConfig.max_tokens)
+@_setting("--max-records", "N", "Most TXT values stored.", ServerConfig.max_records)
 @_setting("--dns01-recursive-nameservers", "LIST", "Resolvers, in place of the system's.")
 @_switch("--dns01-recursive-nameservers-only", "Check TXT values through the resolvers alone.")
 @option("--provider-endpoint", metavar="NAME=URL", multiple=True, help="Replace an API's address.")
-@_setting("--log-format", "[text|json]", "Form of log lines.", Config.log_format)
-@_setting("--log-level", "[debug|info|warning|error]", "Least level logged.", Config.log_level)
+@_setting("--log-format", "[text|json]", "Form of log lines.", ServerConfig.log_format)
+@_setting(
+    "--log-level", "[debug|info|warning|error]", "Least level logged.", ServerConfig.log_level
+)
 @click.pass_context
 def command(context: click.Context, /, config: Path | None, **flags: object) -> None:
     """Answer challenges for certbot, lego and others, with no Kubernetes."""
@@ -64,7 +66,7 @@ def command(context: click.Context, /, config: Path | None, **flags: object) -> 
         asyncio.run(_serve(load(config, flags)))
 
 
-async def _serve(config: Config) -> None:
+async def _serve(config: ServerConfig) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
@@ -97,7 +99,7 @@ def _allow_more_open_files() -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
-def _usage(config: Config, http_address: str | None, api_url: str) -> str:
+def _usage(config: ServerConfig, http_address: str | None, api_url: str) -> str:
     state_dir = config.state_dir.absolute()
     state = shlex.join(["--state-dir", str(state_dir)])
     local_url = api_url.replace("[::]", "localhost").replace("0.0.0.0", "localhost")

@@ -10,8 +10,8 @@ import click
 from solvers.cli.options import F, option
 from solvers.cli.serve_errors import explaining_errors
 from solvers.model.text import timestamp
-from solvers.standalone.clients import Clients
-from solvers.standalone.config import load
+from solvers.standalone.credentials import Credentials
+from solvers.standalone.server_config import load
 from solvers.standalone.store import DATABASE_FILE, open_store
 
 
@@ -25,14 +25,14 @@ def _state_options(command: F) -> F:
 
 
 @contextmanager
-def _clients(config: Path | None, state_dir: str | None) -> Iterator[Clients]:
+def _clients(config: Path | None, state_dir: str | None) -> Iterator[Credentials]:
     outer_config, outer_state_dir = click.get_current_context().obj
     with explaining_errors():
         folder = load(config or outer_config, {"state_dir": state_dir or outer_state_dir}).state_dir
         if not (folder / DATABASE_FILE).exists():
             click.echo(f"No server has used {folder} yet. Check --state-dir.", err=True)
         with closing(open_store(folder)) as db:
-            yield Clients(db)
+            yield Credentials(db)
 
 
 @click.group()

@@ -16,7 +16,7 @@ from prometheus_client.registry import Collector
 CONTENT_TYPE = CONTENT_TYPE_LATEST
 
 
-class Metrics:
+class ServerMetrics:
     def __init__(self, http01_counts: Mapping[str, int]) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)

@@ -7,7 +7,7 @@ from collections.abc import Container
 import structlog
 
 from solvers.model.reasons import Reason
-from solvers.standalone.clients import Client
+from solvers.standalone.credentials import ApiClient
 from solvers.standalone.errors import Refused
 
 log = structlog.get_logger()
@@ -35,12 +35,14 @@ class NoZones:
     def count(self) -> int:
         return 0
 
-    async def present(self, client: Client, name: str, value: str, peer: str, wait: bool) -> None:
+    async def present(
+        self, client: ApiClient, name: str, value: str, peer: str, wait: bool
+    ) -> None:
         client.require_record(name)
         cause = f"No configured zone holds {name}. Add a [[zones]] entry for it."
         raise Refused(422, Reason.ZONE_NOT_FOUND, cause)
 
-    async def clean_up(self, client: Client, name: str, value: str, peer: str) -> None:
+    async def clean_up(self, client: ApiClient, name: str, value: str, peer: str) -> None:
         client.require_record(name)
 
     def remove_due(self) -> None:

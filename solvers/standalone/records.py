@@ -14,11 +14,11 @@ from solvers.clock import Clock
 from solvers.dns01 import Entry, Publication
 from solvers.model.reasons import Fault, Reason
 from solvers.standalone.audit import audit
-from solvers.standalone.clients import Client
-from solvers.standalone.config import Config
+from solvers.standalone.credentials import ApiClient
 from solvers.standalone.errors import Refused
 from solvers.standalone.no_zones import report_stranded
-from solvers.standalone.zones import Zone, Zones
+from solvers.standalone.server_config import ServerConfig
+from solvers.standalone.zone_routing import ProviderZone, ZoneRouter
 
 MAX_VALUES_PER_NAME = 32
 
@@ -43,7 +43,7 @@ log = structlog.get_logger()
 class _Record:
     key: tuple[str, str]
     """The name and the value, as the client asked."""
-    zone: Zone
+    zone: ProviderZone
     publication: Publication
     client: str
     expires: float
@@ -55,7 +55,9 @@ class _Record:
 
 
 class RecordKeeper:
-    def __init__(self, db: sqlite3.Connection, zones: Zones, clock: Clock, config: Config) -> None:
+    def __init__(
+        self, db: sqlite3.Connection, zones: ZoneRouter, clock: Clock, config: ServerConfig
+    ) -> None:
         self._db = db
         self._zones = zones
         self._clock = clock
@@ -75,7 +77,9 @@ class RecordKeeper:
     def count(self) -> int:
         return len(self._records)
 
-    async def present(self, client: Client, name: str, value: str, peer: str, wait: bool) -> None:
+    async def present(
+        self, client: ApiClient, name: str, value: str, peer: str, wait: bool
+    ) -> None:
         """Return once the provider has the value or, with `wait`, once the CA can see it."""
         client.require_record(name)
         seconds = self._config.wait_timeout if wait else _WRITE_SECONDS
@@ -100,7 +104,7 @@ class RecordKeeper:
             if record.publication.entry is None and not record.lock.locked():
                 self._forget(record)
 
-    async def clean_up(self, client: Client, name: str, value: str, peer: str) -> None:
+    async def clean_up(self, client: ApiClient, name: str, value: str, peer: str) -> None:
         """Only a value that was presented here is ever removed."""
         client.require_record(name)
         if record := self._records.get((name, value)):
@@ -122,7 +126,7 @@ class RecordKeeper:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    async def _record_for(self, client: Client, name: str, value: str) -> _Record:
+    async def _record_for(self, client: ApiClient, name: str, value: str) -> _Record:
         key = name, value
         record = self._records.get(key)
         if record and (record.leaving or record.expires <= self._clock.now()):
@@ -144,7 +148,7 @@ class RecordKeeper:
             self._expire_at(record, self._clock.now() + self._config.lifetime)
         return record
 
-    def _require_room(self, client: Client, name: str) -> None:
+    def _require_room(self, client: ApiClient, name: str) -> None:
         records = self._records.values()
         own = sum(record.client == client.name for record in records)
         client.require_room("records", own, len(records), self._config.max_records)
@@ -154,7 +158,7 @@ class RecordKeeper:
             raise Refused(507, "StoreFull", cause)
 
     async def _publish(
-        self, record: _Record, client: Client | None, deadline: float, verify: bool
+        self, record: _Record, client: ApiClient | None, deadline: float, verify: bool
     ) -> None:
         async def save(entry: Entry) -> None:
             # Whoever controls a name can point its CNAME at someone else's challenge.
@@ -190,7 +194,7 @@ class RecordKeeper:
             await self._clock.sleep(pause)
         raise blocker
 
-    def _watch_others(self, record: _Record, client: Client, deadline: float) -> None:
+    def _watch_others(self, record: _Record, client: ApiClient, deadline: float) -> None:
         """A hook waits for an order's values one by one. Checking all now overlaps the waits."""
 
         async def watch(other: _Record) -> None:

@@ -17,17 +17,17 @@ from solvers.clock import Clock
 from solvers.http01.listener import Listener
 from solvers.http01.responder import Find, HostCheck, Responder
 from solvers.http01.sockets import ListenError, host_and_port, listen
-from solvers.standalone.api import Api
 from solvers.standalone.audit import audit
-from solvers.standalone.clients import Clients
-from solvers.standalone.config import Config
+from solvers.standalone.client_api import ClientApi
+from solvers.standalone.credentials import Credentials
 from solvers.standalone.errors import SetupError
-from solvers.standalone.metrics import Metrics
+from solvers.standalone.metrics import ServerMetrics
 from solvers.standalone.no_zones import NoZones
 from solvers.standalone.paths import ADMIN_CREDENTIAL_FILE
+from solvers.standalone.server_config import ServerConfig
 from solvers.standalone.store import open_store, sole_server
 from solvers.standalone.tls import Certificate, Handshake
-from solvers.standalone.tokens import Accounts, Tokens, Webroot, first_of
+from solvers.standalone.tokens import Thumbprints, Tokens, Webroot, first_of
 from solvers.standalone.values import Address
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ class Running:
 
 
 @asynccontextmanager
-async def serving(config: Config, clock: Clock) -> AsyncIterator[Running]:
+async def serving(config: ServerConfig, clock: Clock) -> AsyncIterator[Running]:
     async with AsyncExitStack() as stack:
         if config.webroot and not config.webroot.is_dir():
             raise SetupError(f"The webroot {config.webroot} is not a folder. Create it first.")
@@ -59,11 +59,11 @@ async def serving(config: Config, clock: Clock) -> AsyncIterator[Running]:
         db = stack.enter_context(closing(open_store(config.state_dir)))
         stack.enter_context(sole_server(config.state_dir))
 
-        clients = Clients(db)
+        clients = Credentials(db)
         clients.ensure_admin(config.state_dir / ADMIN_CREDENTIAL_FILE)
         tokens = Tokens(db, clock, config.lifetime, config.max_tokens)
         responder = _responder(config, tokens)
-        metrics = Metrics(responder.counts)
+        metrics = ServerMetrics(responder.counts)
         records = await _records(stack, config, db, clock, metrics)
         metrics.stored.labels("HTTP-01").set_function(tokens.count)
         metrics.stored.labels("DNS-01").set_function(records.count)
@@ -71,7 +71,7 @@ async def serving(config: Config, clock: Clock) -> AsyncIterator[Running]:
         http = Listener(responder.handle, MAX_HTTP_CONNECTIONS)
         stack.push_async_callback(http.stop)
         await http.start(http_sockets)
-        api = Api(clients, tokens if http_sockets else None, records, metrics).listener
+        api = ClientApi(clients, tokens if http_sockets else None, records, metrics).listener
         stack.push_async_callback(api.stop)
         await api.start(api_sockets, partial(Handshake, api, certificate) if certificate else None)
 
@@ -108,25 +108,29 @@ def _bind(stack: AsyncExitStack, address: Address | None, flag: str) -> list[soc
         raise SetupError(f"{error} The address is set by {flag}.") from None
 
 
-def _responder(config: Config, tokens: Tokens) -> Responder:
+def _responder(config: ServerConfig, tokens: Tokens) -> Responder:
     sources: list[Find] = [tokens.find]
     if config.webroot:
         sources.append(Webroot(config.webroot).find)
     if config.thumbprints:
-        sources.append(Accounts(config.thumbprints).find)
+        sources.append(Thumbprints(config.thumbprints).find)
     return Responder(
         first_of(sources), HostCheck(config.host_check), redirect_to_https=config.redirect_to_https
     )
 
 
 async def _records(
-    stack: AsyncExitStack, config: Config, db: sqlite3.Connection, clock: Clock, metrics: Metrics
+    stack: AsyncExitStack,
+    config: ServerConfig,
+    db: sqlite3.Connection,
+    clock: Clock,
+    metrics: ServerMetrics,
 ) -> "RecordKeeper | NoZones":
     if not config.zones:
         return NoZones(db)
     # Imported late: a server with no zones never loads the DNS engine.
     from solvers.standalone.records import RecordKeeper
-    from solvers.standalone.zones import open_zones
+    from solvers.standalone.zone_routing import open_zones
 
     zones = await stack.enter_async_context(open_zones(config, clock, metrics.registry))
     records = RecordKeeper(db, zones, clock, config)
@@ -134,7 +138,7 @@ async def _records(
     return records
 
 
-def _audit_changes(clients: Clients) -> None:
+def _audit_changes(clients: Credentials) -> None:
     for change in clients.take_changes():
         audit(**change)
 

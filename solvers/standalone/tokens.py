@@ -9,9 +9,9 @@ from pathlib import Path
 
 from solvers.clock import Clock
 from solvers.http01.responder import CHALLENGE_PATH, Find
-from solvers.standalone import names
+from solvers.standalone import identifiers
 from solvers.standalone.audit import audit
-from solvers.standalone.clients import Client
+from solvers.standalone.credentials import ApiClient
 from solvers.standalone.store import transaction
 from solvers.standalone.token_index import Row, TokenIndex
 
@@ -58,7 +58,7 @@ class Tokens:
         return goes_on
 
     def present(
-        self, client: Client, domain: str, token: str, key_authorization: str, peer: str
+        self, client: ApiClient, domain: str, token: str, key_authorization: str, peer: str
     ) -> None:
         client.require_domain(domain)
         owner = self._owner(token, domain)
@@ -75,7 +75,7 @@ class Tokens:
         self._held[client.name] += 1
         audit("http01.present", client=client.name, peer=peer, domain=domain, token=token[:8])
 
-    def clean_up(self, client: Client, domain: str, token: str, peer: str) -> None:
+    def clean_up(self, client: ApiClient, domain: str, token: str, peer: str) -> None:
         client.require_domain(domain)
         if (owner := self._owner(token, domain)) is not None:
             self._db.execute("DELETE FROM tokens WHERE token = ? AND domain = ?", (token, domain))
@@ -131,7 +131,7 @@ class Webroot:
     def find(self, token: str, host: str) -> tuple[str, bytes] | None:
         try:
             body = self._read(token).strip()
-            names.check_key_authorization(token, body.decode("ascii"))
+            identifiers.check_key_authorization(token, body.decode("ascii"))
         except (OSError, ValueError):
             return None
         return host, body
@@ -151,7 +151,7 @@ class Webroot:
             os.close(descriptor)
 
 
-class Accounts:
+class Thumbprints:
     """Stateless answers: any token, joined to the thumbprint of the account that owns the host."""
 
     def __init__(self, thumbprints: Mapping[str, str]) -> None:
@@ -160,7 +160,7 @@ class Accounts:
         self._only_pattern = next(iter(thumbprints)) if len({*thumbprints.values()}) == 1 else None
 
     def find(self, token: str, host: str) -> tuple[str, bytes] | None:
-        for pattern in names.patterns_covering(host):
+        for pattern in identifiers.patterns_covering(host):
             if pattern in self._thumbprints:
                 return host, f"{token}.{self._thumbprints[pattern]}".encode()
         # With one account the answer is known even so, which serves `--host-check off`.
@@ -174,7 +174,7 @@ def first_of(sources: list[Find]) -> Find:
 
     def find(token: str, host: str) -> tuple[str, bytes] | None:
         for_another_host = None
-        if names.is_token(token):
+        if identifiers.is_token(token):
             for source in sources:
                 if found := source(token, host):
                     if found[0] == host:

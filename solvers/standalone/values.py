@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from solvers.model.text import parse_duration
-from solvers.standalone import names
+from solvers.standalone import identifiers
 
 
 class Address(NamedTuple):
@@ -83,17 +83,17 @@ def address_or_off(value: object) -> Address | None:
 
 
 def name(value: object) -> str:
-    return names.dns_name(text(value))
+    return identifiers.dns_name(text(value))
 
 
 def patterns(value: object) -> tuple[str, ...]:
-    if not (found := tuple(map(names.pattern, texts(value)))):
+    if not (found := tuple(map(identifiers.pattern, texts(value)))):
         raise ValueError("expected at least one domain")
     return found
 
 
 def thumbprint(value: object) -> str:
-    if not names.is_digest(digest := text(value).removesuffix("=")):
+    if not identifiers.is_digest(digest := text(value).removesuffix("=")):
         raise ValueError("expected the account key's thumbprint: 43 base64url characters")
     return digest
 

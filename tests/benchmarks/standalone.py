@@ -21,7 +21,7 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from solvers.http01.responder import CHALLENGE_PATH
-from solvers.standalone.names import digest_of
+from solvers.standalone.identifiers import digest_of
 from solvers.standalone.store import open_store, transaction
 from tests.lab.bind import free_port
 from tests.standalone_rig import PROGRAM, THUMBPRINT, Process, exchange

@@ -14,7 +14,7 @@ from click.testing import CliRunner
 from structlog.testing import capture_logs
 
 from solvers.cli.hook import command as hook_command
-from solvers.standalone import api, records
+from solvers.standalone import client_api, records
 from tests.clocks import SkippingClock
 from tests.fakes.acmedns import FakeAcmeDns
 from tests.lab.bind import Bind, free_port
@@ -242,8 +242,8 @@ async def test_the_store_and_each_name_hold_a_limited_number_of_values(tmp_path,
 
 
 async def test_waiting_requests_are_limited_and_outlast_idle_ones(tmp_path, bind, monkeypatch):
-    monkeypatch.setattr(api, "MAX_REQUESTS_OF_A_CLIENT", 2)
-    monkeypatch.setattr(api, "MAX_CONNECTIONS", 1)
+    monkeypatch.setattr(client_api, "MAX_REQUESTS_OF_A_CLIENT", 2)
+    monkeypatch.setattr(client_api, "MAX_CONNECTIONS", 1)
     toml = zone_entry(tmp_path, bind, ZONE, f'nameservers = "{bind.address}"\nsettle_time = "2m"')
     async with in_process(tmp_path, toml, wait_timeout="1h") as server:
         waiting = []

@@ -16,9 +16,9 @@ from hypothesis import strategies as st
 from structlog.testing import capture_logs
 
 from solvers.cli.root import root
-from solvers.standalone import api, names
+from solvers.standalone import client_api, identifiers
 from solvers.standalone.errors import SetupError
-from solvers.standalone.tokens import Accounts, first_of
+from solvers.standalone.tokens import Thumbprints, first_of
 from tests.lab.waiting import eventually
 from tests.standalone_rig import (
     FREE_PORTS,
@@ -205,7 +205,7 @@ async def test_a_webroot_serves_nothing_but_well_formed_token_files_inside_it(tm
 @fuzz
 @given(st.text() | st.from_regex(r"\A[\w=./\n-]{20,24}\Z"), st.text())
 def test_a_stateless_answer_never_holds_more_than_a_token(token, host):
-    found = first_of([Accounts({"*": THUMBPRINT}).find])(token, host)
+    found = first_of([Thumbprints({"*": THUMBPRINT}).find])(token, host)
     plain = token.isascii() and token.replace("-", "a").replace("_", "a").isalnum()
     assert (found is not None) == (plain and 22 <= len(token) <= 128)
 
@@ -214,11 +214,11 @@ def test_a_stateless_answer_never_holds_more_than_a_token(token, host):
 @given(st.text() | st.text("aZ.-_*:[]1ü %/"))
 def test_a_name_is_refused_or_brought_to_one_plain_form(text):
     try:
-        name = names.pattern(text)
+        name = identifiers.pattern(text)
     except ValueError as error:
         assert str(error).isprintable()
     else:
-        assert names.pattern(name) == name
+        assert identifiers.pattern(name) == name
         assert set(name) <= set("abcdefghijklmnopqrstuvwxyz0123456789-_.*:")
 
 
@@ -327,7 +327,7 @@ async def test_a_body_that_is_slow_or_endless_is_refused(server, monkeypatch):
     address = server.api_url.removeprefix("http://")
     chunks = b"Transfer-Encoding: chunked\r\n\r\n" + b"400\r\n%s\r\n" % (b" " * 1024) * 5
     assert b" 413 " in await exchange(address, head + chunks)
-    monkeypatch.setattr(api, "IDLE_SECONDS", 0.1)
+    monkeypatch.setattr(client_api, "IDLE_SECONDS", 0.1)
     assert b" 408 " in await exchange(address, head + b"Content-Length: 9\r\n\r\n{")
 
 
@@ -386,7 +386,7 @@ async def test_the_api_speaks_tls_and_takes_up_a_renewed_certificate(tmp_path):
 
 
 async def test_unfinished_tls_handshakes_count_against_the_limit(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(api, "MAX_CONNECTIONS", 4)
+    monkeypatch.setattr(client_api, "MAX_CONNECTIONS", 4)
     monkeypatch.setattr("solvers.standalone.tls.IDLE_SECONDS", 600)
     chain, key = self_signed(tmp_path)
     async with in_process(tmp_path, tls_cert=str(chain), tls_key=str(key)) as server:

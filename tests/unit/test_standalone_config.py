@@ -12,8 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from solvers.cli import serve
-from solvers.standalone.config import load
 from solvers.standalone.errors import SetupError
+from solvers.standalone.server_config import load
 from tests.standalone_rig import REPO, THUMBPRINT, in_process, manual_example
 
 SAMPLE = manual_example("[zones.config]")

@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 from structlog.testing import capture_logs
 
 from solvers.standalone import token_index, tokens
-from solvers.standalone.clients import Client
+from solvers.standalone.credentials import ApiClient
 from solvers.standalone.store import open_store, transaction
 from solvers.standalone.tokens import Tokens
 from tests.standalone_rig import THUMBPRINT, digest
 
-ADMIN = Client("admin", ("*",), ("*",), 0)
+ADMIN = ApiClient("admin", ("*",), ("*",), 0)
 LIFETIME = 10
 TOKENS = ("a" * 22, "a" * 23, "b" * 128)
 DOMAINS = ("a.test", "www.a.test", "x." * 124 + "tests")

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from solvers.model.text import printable, timestamp
-from solvers.standalone import names
+from solvers.standalone import identifiers
 from solvers.standalone.errors import Refused, SetupError
 from solvers.standalone.store import transaction
 
@@ -25,14 +25,14 @@ _is_client_name = re.compile(r"[a-z0-9][a-z0-9._-]{0,63}").fullmatch
 
 
 @dataclass(frozen=True, slots=True)
-class Client:
+class ApiClient:
     name: str
     domains: tuple[str, ...]
     targets: tuple[str, ...]
     created: float
 
     def require_domain(self, domain: str) -> None:
-        if not names.covers(self.domains, domain):
+        if not identifiers.covers(self.domains, domain):
             raise Refused(
                 403,
                 "Forbidden",
@@ -41,14 +41,14 @@ class Client:
             )
 
     def may_write(self, record_name: str) -> bool:
-        domain = names.validated_domain(record_name)
-        return names.covers(self.targets, record_name) or (
-            domain is not None and names.covers(self.domains, domain)
+        domain = identifiers.validated_domain(record_name)
+        return identifiers.covers(self.targets, record_name) or (
+            domain is not None and identifiers.covers(self.domains, domain)
         )
 
     def require_record(self, record_name: str) -> None:
         if not self.may_write(record_name):
-            domain = names.validated_domain(record_name)
+            domain = identifiers.validated_domain(record_name)
             grant = f"--domain {domain}" if domain else f"--target {record_name}"
             raise Refused(
                 403,
@@ -67,7 +67,7 @@ class Client:
         raise Refused(507, "StoreFull", f"{cause} Clean some up, or raise max_{what}.")
 
 
-class Clients:
+class Credentials:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
 
@@ -81,7 +81,7 @@ class Clients:
                 "digits, dots, hyphens and underscores."
             )
         try:
-            scope = [" ".join(sorted(set(map(names.pattern, p)))) for p in (domains, targets)]
+            scope = [" ".join(sorted(set(map(identifiers.pattern, p)))) for p in (domains, targets)]
         except ValueError as error:
             raise SetupError(f"{error}.") from None
         password = secrets.token_hex(32)
@@ -104,10 +104,10 @@ class Clients:
             self._db.execute("DELETE FROM clients WHERE name = ?", (name,))
             self._note("client.revoke", name)
 
-    def all(self) -> list[Client]:
+    def all(self) -> list[ApiClient]:
         return [_client(row) for row in self._db.execute("SELECT * FROM clients ORDER BY name")]
 
-    def authenticate(self, name: str, password: str) -> Client | None:
+    def authenticate(self, name: str, password: str) -> ApiClient | None:
         row = self._db.execute("SELECT * FROM clients WHERE name = ?", (name,)).fetchone()
         # An unknown name costs the same comparison as a known one.
         matches = hmac.compare_digest(_hash(password), row[1] if row else bytes(32))
@@ -143,9 +143,9 @@ class Clients:
         self._db.execute("INSERT INTO client_changes VALUES (?)", (json.dumps(line | facts),))
 
 
-def _client(row: tuple[str, bytes, str, str, float]) -> Client:
+def _client(row: tuple[str, bytes, str, str, float]) -> ApiClient:
     name, _, domains, targets, created = row
-    return Client(name, tuple(domains.split()), tuple(targets.split()), created)
+    return ApiClient(name, tuple(domains.split()), tuple(targets.split()), created)
 
 
 def _hash(password: str) -> bytes:

@@ -19,13 +19,13 @@ _DEFAULT_HTTP_LISTEN = Address("", 80)
 
 # A field that is annotated with a reader of values is a key of the file.
 @dataclass(frozen=True)
-class Account:
+class AccountEntry:
     thumbprint: Annotated[str, values.thumbprint]
     domains: Annotated[tuple[str, ...], values.patterns]
 
 
 @dataclass(frozen=True)
-class Zone:
+class ZoneEntry:
     name: Annotated[str, values.name]
     provider: Annotated[str, values.text]
     config: Annotated[dict[str, object], values.table] = field(default_factory=dict)
@@ -36,7 +36,7 @@ class Zone:
 
 
 @dataclass(frozen=True)
-class Config:
+class ServerConfig:
     state_dir: Annotated[Path, values.path] = field(default_factory=default_state_dir)
     http_listen: Annotated[Address | None, values.address_or_off] = _DEFAULT_HTTP_LISTEN
     api_listen: Annotated[Address, values.address] = _DEFAULT_API_LISTEN
@@ -56,37 +56,37 @@ class Config:
     log_level: Annotated[str, values.one_of(("debug", "info", "warning", "error"))] = "info"
     thumbprints: Mapping[str, str] = field(default_factory=dict)
     """By domain pattern, from the file's accounts."""
-    zones: tuple[Zone, ...] = ()
+    zones: tuple[ZoneEntry, ...] = ()
     file: TomlFile | None = field(default=None, compare=False, repr=False)
 
 
-def load(path: Path | None, flags: Mapping[str, object]) -> Config:
+def load(path: Path | None, flags: Mapping[str, object]) -> ServerConfig:
     """`flags` has the values of flags and variables; None or () for one that is not set."""
     settings = _read_file(TomlFile(path)) if path else {}
-    readers = _readers(Config)
+    readers = _readers(ServerConfig)
     for name, value in flags.items():
         if value is not None and value != ():
             try:
                 settings[name] = readers[name](value)
             except ValueError as error:
                 raise SetupError(f"--{name.replace('_', '-')}: {error}.") from None
-    config = Config(**settings)
+    config = ServerConfig(**settings)
     if (config.tls_cert is None) != (config.tls_key is None):
         raise SetupError("Set both tls_cert and tls_key, or neither.")
     return config
 
 
 def _read_file(file: TomlFile) -> dict[str, Any]:
-    settings = _read_table(file, (), file.data, Config, lists=("accounts", "zones"))
+    settings = _read_table(file, (), file.data, ServerConfig, lists=("accounts", "zones"))
     thumbprints: dict[str, str] = {}
     for place, entry in _entries(file, "accounts", settings.pop("accounts", [])):
-        account = Account(**_read_table(file, place, entry, Account))
+        account = AccountEntry(**_read_table(file, place, entry, AccountEntry))
         for domain in account.domains:
             if thumbprints.setdefault(domain, account.thumbprint) != account.thumbprint:
                 raise file.error((*place, "domains"), f"{domain} has another account already")
-    zones: dict[str, Zone] = {}
+    zones: dict[str, ZoneEntry] = {}
     for place, entry in _entries(file, "zones", settings.pop("zones", [])):
-        zone = Zone(**_read_table(file, place, entry, Zone))
+        zone = ZoneEntry(**_read_table(file, place, entry, ZoneEntry))
         if zones.setdefault(zone.name, zone) is not zone:
             raise file.error((*place, "name"), f"{zone.name} is listed twice")
     return settings | {"thumbprints": thumbprints, "zones": tuple(zones.values()), "file": file}
@@ -125,7 +125,7 @@ def _read_table(
 
 
 def _advice(key: str, known: list[str]) -> str:
-    if fold(key) in map(fold, _readers(Config)):
+    if fold(key) in map(fold, _readers(ServerConfig)):
         return "It belongs above the first [[table]]"
     close = get_close_matches(key.lower()[:80], known, n=1)
     return f"The closest is {close[0]}" if close else f"Known: {', '.join(known)}"

@@ -15,28 +15,29 @@ from solvers.dns01 import Account, Dns01Settings, Engine, Entry, Publication
 from solvers.dns01.placement import Chain
 from solvers.dns01.view import Node, View
 from solvers.model.reasons import Fault, Reason
-from solvers.standalone import config as file_format
-from solvers.standalone.config import Config
+from solvers.standalone.server_config import ServerConfig, ZoneEntry
 from solvers.standalone.toml_file import TomlFile, fold
 
 _LOOKUP_SECONDS = 8.0
 
 
 @dataclass(frozen=True, slots=True)
-class Zone:
+class ProviderZone:
     name: str
     account: Account
     settings: Dns01Settings
 
 
-class Zones:
-    def __init__(self, engine: Engine, zones: Iterable[Zone], elsewhere: Dns01Settings) -> None:
+class ZoneRouter:
+    def __init__(
+        self, engine: Engine, zones: Iterable[ProviderZone], elsewhere: Dns01Settings
+    ) -> None:
         """`elsewhere` is for looking up a name that is in none of the zones."""
         self._engine = engine
         self._elsewhere = elsewhere
         self.by_name = {zone.name: zone for zone in zones}
 
-    async def open(self, name: str, value: str) -> tuple[Zone, Publication]:
+    async def open(self, name: str, value: str) -> tuple[ProviderZone, Publication]:
         """Route by where the name's CNAMEs end, since that is where the CA will look."""
         end, node = await self._follow(name)
         zone = self._holding(end)
@@ -59,11 +60,11 @@ class Zones:
         settings = replace(zone.settings, zone=apex, follow_cnames=end != name)
         return zone, self._engine.open(name, value, settings)
 
-    def resume(self, zone: Zone, entry: Entry) -> Publication:
+    def resume(self, zone: ProviderZone, entry: Entry) -> Publication:
         settings = replace(zone.settings, zone=entry.zone, follow_cnames=entry.name != entry.origin)
         return self._engine.resume(entry, settings)
 
-    def _holding(self, name: str) -> Zone | None:
+    def _holding(self, name: str) -> ProviderZone | None:
         while name and name not in self.by_name:
             name = name.partition(".")[2]
         return self.by_name.get(name)
@@ -87,8 +88,8 @@ class Zones:
 
 @asynccontextmanager
 async def open_zones(
-    config: Config, clock: Clock, registry: CollectorRegistry
-) -> AsyncIterator[Zones]:
+    config: ServerConfig, clock: Clock, registry: CollectorRegistry
+) -> AsyncIterator[ZoneRouter]:
     """Every provider is loaded and its settings are checked now, not at the first renewal."""
     assert config.file
     context = Context(allow_ambient_credentials=True, endpoints=config.provider_endpoint)
@@ -108,11 +109,11 @@ async def open_zones(
                 client = await _open_provider(runtime, context, config.file, index, zone)
                 accounts[identity] = engine.account(client.name, client)
                 stack.push_async_callback(accounts[identity].close)
-            zones.append(Zone(zone.name, accounts[identity], _settings(zone, defaults)))
-        yield Zones(engine, zones, defaults)
+            zones.append(ProviderZone(zone.name, accounts[identity], _settings(zone, defaults)))
+        yield ZoneRouter(engine, zones, defaults)
 
 
-def _settings(zone: file_format.Zone, defaults: Dns01Settings) -> Dns01Settings:
+def _settings(zone: ZoneEntry, defaults: Dns01Settings) -> Dns01Settings:
     return Dns01Settings(
         zone.nameservers or defaults.nameservers,
         defaults.recursive_only if zone.recursive_only is None else zone.recursive_only,
@@ -122,7 +123,7 @@ def _settings(zone: file_format.Zone, defaults: Dns01Settings) -> Dns01Settings:
 
 
 async def _open_provider(
-    runtime: Runtime, context: Context, file: TomlFile, index: int, zone: file_format.Zone
+    runtime: Runtime, context: Context, file: TomlFile, index: int, zone: ZoneEntry
 ) -> Client:
     place = ("zones", index)
     try:

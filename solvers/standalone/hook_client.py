@@ -53,7 +53,7 @@ def dehydrated_answers(arguments: Sequence[str]) -> list[Answer]:
     return [Answer(*arguments[first : first + 3]) for first in range(0, len(arguments), 3)]
 
 
-class Server:
+class HookClient:
     """It follows no redirect and uses no proxy, so the credential goes nowhere else."""
 
     def __init__(self, url: str, credential_file: Path, ca_file: Path | None) -> None:

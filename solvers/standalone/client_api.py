@@ -20,10 +20,10 @@ from aiohttp.web_response import Response
 
 from solvers.http01.listener import IDLE_SECONDS, Listener
 from solvers.model.text import printable
-from solvers.standalone import names
-from solvers.standalone.clients import Client, Clients
+from solvers.standalone import identifiers
+from solvers.standalone.credentials import ApiClient, Credentials
 from solvers.standalone.errors import Refused
-from solvers.standalone.metrics import CONTENT_TYPE, Metrics
+from solvers.standalone.metrics import CONTENT_TYPE, ServerMetrics
 from solvers.standalone.no_zones import NoZones
 from solvers.standalone.tokens import Tokens
 
@@ -51,13 +51,13 @@ class _Message(msgspec.Struct, rename="camel", omit_defaults=True):
     key_auth: str = ""
 
 
-class Api:
+class ClientApi:
     def __init__(
         self,
-        clients: Clients,
+        clients: Credentials,
         tokens: Tokens | None,
         records: "RecordKeeper | NoZones",
-        metrics: Metrics,
+        metrics: ServerMetrics,
     ) -> None:
         """`tokens` is None when nothing serves them."""
         self.listener = Listener(self._handle, MAX_CONNECTIONS)
@@ -130,9 +130,9 @@ class Api:
             raise Refused(422, "Http01Off", "The server runs with http_listen off. Use DNS-01.")
         if not (message.domain and message.token):
             raise Refused(400, "BadRequest", "Send domain, token and keyAuth.")
-        domain = _checked(names.identifier, message.domain)
+        domain = _checked(identifiers.identifier, message.domain)
         if _route(request) == "/http01/present":
-            _checked(names.check_key_authorization, message.token, message.key_auth)
+            _checked(identifiers.check_key_authorization, message.token, message.key_auth)
             self._tokens.present(client, domain, message.token, message.key_auth, peer)
         else:
             self._tokens.clean_up(client, domain, message.token, peer)
@@ -150,7 +150,7 @@ class Api:
         description = Path(__file__).with_name("openapi.json").read_bytes()
         return Response(body=description, content_type="application/json")
 
-    def _authenticate(self, request: BaseRequest) -> Client:
+    def _authenticate(self, request: BaseRequest) -> ApiClient:
         scheme, _, encoded = request.headers.get("Authorization", "").partition(" ")
         try:
             name, _, password = base64.b64decode(encoded).decode().strip().partition(":")
@@ -162,7 +162,7 @@ class Api:
         return client
 
     @contextmanager
-    def _turn_of(self, client: Client) -> Iterator[None]:
+    def _turn_of(self, client: ApiClient) -> Iterator[None]:
         if (
             self._under_way[client.name] >= MAX_REQUESTS_OF_A_CLIENT
             or self._under_way.total() >= MAX_REQUESTS
@@ -223,15 +223,15 @@ async def _read(request: BaseRequest) -> _Message:
 
 def _record_of(message: _Message) -> tuple[str, str]:
     if message.fqdn and message.value:
-        if not names.is_digest(message.value):
+        if not identifiers.is_digest(message.value):
             raise ValueError(
                 "value must be the key authorization's digest: 43 base64url characters"
             )
-        return names.dns_name(message.fqdn), message.value
+        return identifiers.dns_name(message.fqdn), message.value
     if message.domain and message.key_auth:
         domain = message.domain.strip().removeprefix("*.")
-        name = names.dns_name(f"{names.CHALLENGE_LABEL}.{domain}")
-        return name, names.digest_of(message.key_auth)
+        name = identifiers.dns_name(f"{identifiers.CHALLENGE_LABEL}.{domain}")
+        return name, identifiers.digest_of(message.key_auth)
     raise ValueError("Send fqdn and value, or domain and keyAuth")
 
 
