@@ -132,15 +132,15 @@ class HookClient:
 
     def _authorization(self) -> str:
         try:
-            saved = self._credential_file.read_bytes()
+            credential = self._credential_file.read_text("utf-8-sig").strip()
         except OSError as error:
             raise SetupError(
                 f"Cannot read {self._credential_file}: {error.strerror}. "
                 "Give --credential-file a file that holds user:password."
             ) from None
-        # Editors and shells add line ends and byte-order marks, or save as UTF-16.
-        credential = bytes(byte for byte in saved if 0x20 < byte < 0x7F)
-        return "Basic " + base64.b64encode(credential).decode()
+        except UnicodeError:
+            raise SetupError(f"{self._credential_file} is not UTF-8. Save it as UTF-8.") from None
+        return "Basic " + base64.b64encode(credential.encode()).decode()
 
 
 def _cause(body: str) -> str:

@@ -1,6 +1,5 @@
 """Reading a TOML file as people really save it, and finding the line that a mistake is on."""
 
-import codecs
 import re
 import tomllib
 from collections import Counter
@@ -59,9 +58,8 @@ class TomlFile:
             raise SetupError(f"Cannot read {self.path}: {error.strerror}.") from None
         if len(raw) > MAX_FILE_BYTES:
             raise SetupError(f"{self.path} is larger than {MAX_FILE_BYTES} bytes.")
-        is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         try:
-            return raw.decode("utf-16" if is_utf16 else "utf-8-sig")
+            return raw.decode("utf-8-sig")
         except UnicodeDecodeError as error:
             line = error.object.count(b"\n", 0, error.start) + 1
             raise SetupError(f"{self.path}, line {line}: not UTF-8. Save it as UTF-8.") from None

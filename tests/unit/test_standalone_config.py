@@ -37,7 +37,6 @@ def test_the_example_of_the_manual_means_what_it_says(tmp_path):
 
 SAVED = {
     "a byte-order mark": SAMPLE.encode("utf-8-sig"),
-    "UTF-16, as PowerShell writes": SAMPLE.replace("\n", "\r\n").encode("utf-16"),
     "Windows line ends": SAMPLE.replace("\n", "\r\n"),
     "old Mac line ends": SAMPLE.replace("\n", "\r"),
     "spaces around lines": SAMPLE.replace("\n", " \t\n  "),
@@ -65,6 +64,7 @@ MISTAKES = {
     "a capital True": ("redirect_to_https = True", "line 1: .*lower case"),
     "a pasted Markdown fence": ("```toml\n```", "line 1: .*Markdown"),
     "Latin-1": (b'\n# f\xfcr\nwebroot = "x"', "line 2: not UTF-8"),
+    "UTF-16": (SAMPLE.encode("utf-16"), "line 1: not UTF-8"),
     "a key twice": ('webroot = "a"\nwebroot = "b"\n', "line 2: .*twice"),
     "a key in two spellings": ('webroot = "a"\nWebRoot = "b"', "line 2: .*twice"),
     "a duration in words": ('lifetime = "soon"', "line 1: lifetime: .*duration"),
