@@ -28,9 +28,13 @@ def parse_duration(text: str) -> float:
     return math.fsum(float(n) * _UNIT_SECONDS[unit] for n, unit in re.findall(_TERM, terms))
 
 
-def parse_seconds(text: str) -> float:
-    """A duration, or a whole number of seconds."""
-    return float(text) if re.fullmatch("[0-9]{1,10}", text) else parse_duration(text)
+def parse_seconds(given: object, least: float = 0, most: float = math.inf) -> float:
+    """A duration in any letter case and spacing, or a bare number of seconds."""
+    text = str(given).replace(" ", "").lower()
+    seconds = parse_duration(text + "s" if text[-1:].isdigit() else text)
+    if not least <= seconds <= most:
+        raise ValueError(f"expected from {least} to {most} seconds")
+    return seconds
 
 
 def parse_boolean(text: str) -> bool:

@@ -3,9 +3,11 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import MISSING, dataclass, field, fields
 from difflib import get_close_matches
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, get_args
 
+from solvers.model.text import parse_seconds
 from solvers.standalone import values
 from solvers.standalone.errors import SetupError
 from solvers.standalone.paths import DEFAULT_API_ADDRESS, default_state_dir
@@ -29,8 +31,8 @@ class ZoneEntry:
     name: Annotated[str, values.name]
     provider: Annotated[str, values.text]
     config: Annotated[dict[str, object], values.table] = field(default_factory=dict)
-    ttl: Annotated[float | None, values.seconds(0, _DAY)] = None
-    settle_time: Annotated[float | None, values.seconds(0, _HOUR)] = None
+    ttl: Annotated[float | None, partial(parse_seconds, most=_DAY)] = None
+    settle_time: Annotated[float | None, partial(parse_seconds, most=_HOUR)] = None
     nameservers: Annotated[tuple[str, ...], values.nameservers] = ()
     recursive_only: Annotated[bool | None, values.boolean] = None
 
@@ -45,8 +47,8 @@ class ServerConfig:
     webroot: Annotated[Path | None, values.path] = None
     host_check: Annotated[str, values.one_of(("host", "forwarded", "off"))] = "host"
     redirect_to_https: Annotated[bool, values.boolean] = False
-    lifetime: Annotated[float, values.seconds(1, 7 * _DAY)] = _HOUR
-    wait_timeout: Annotated[float, values.seconds(1, _HOUR)] = 300
+    lifetime: Annotated[float, partial(parse_seconds, least=1, most=7 * _DAY)] = _HOUR
+    wait_timeout: Annotated[float, partial(parse_seconds, least=1, most=_HOUR)] = 300
     max_tokens: Annotated[int, values.count] = 250_000
     max_records: Annotated[int, values.count] = 10_000
     dns01_recursive_nameservers: Annotated[tuple[str, ...], values.nameservers] = ()

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from solvers.model.text import parse_duration
 from solvers.standalone import identifiers
 
 
@@ -57,17 +56,6 @@ def count(value: object) -> int:
     if not re.fullmatch(r"[0-9]{1,9}", digits := str(value).strip()) or not int(digits):
         raise ValueError("expected a whole number from 1 to 999999999")
     return int(digits)
-
-
-def seconds(least: int, most: int) -> Callable[[object], float]:
-    def duration(value: object) -> float:
-        written = str(value).replace(" ", "").lower()
-        length = parse_duration(written + "s" if written[-1:].isdigit() else written)
-        if not least <= length <= most:
-            raise ValueError(f"expected from {least} to {most} seconds")
-        return length
-
-    return duration
 
 
 def address(value: object) -> Address:
