@@ -78,7 +78,6 @@ async def serving(config: ServerConfig, clock: Clock) -> AsyncIterator[Running]:
         chores: list[Callable[[], object]] = [
             partial(_audit_changes, clients),
             tokens.expire_some,
-            tokens.index_some,
             records.remove_due,
             *([certificate.refresh] if certificate else []),
         ]

@@ -13,15 +13,13 @@ from solvers.standalone import identifiers
 from solvers.standalone.audit import audit
 from solvers.standalone.credentials import ApiClient
 from solvers.standalone.store import transaction
-from solvers.standalone.token_index import Row, TokenIndex
 
 _MAX_FILE_BYTES = 256
 _EXPIRED_IN_ONE_STEP = 200
-_INDEXED_IN_ONE_STEP = 1000
 
 
 class Tokens:
-    """Tokens added through the API. Those that the index lacks are read from disk."""
+    """Tokens added through the API. They are answered from memory."""
 
     def __init__(self, db: sqlite3.Connection, clock: Clock, lifetime: float, limit: int) -> None:
         self._db = db
@@ -29,33 +27,21 @@ class Tokens:
         self._lifetime = lifetime
         self._limit = limit
         self._held = Counter(dict(db.execute("SELECT client, count(*) FROM tokens GROUP BY 1")))
-        self._index = TokenIndex()
-        self._indexed_up_to: tuple[str, str] | None = ("", "")
+        self._live: dict[str, dict[str, tuple[str, float]]] = {}
+        for token, domain, body, _, expires in db.execute("SELECT * FROM tokens"):
+            self._live.setdefault(token, {})[domain] = body, expires
 
     def count(self) -> int:
         return self._held.total()
 
     def find(self, token: str, host: str) -> tuple[str, bytes] | None:
-        found = self._choose(self._index.rows(token), host)
-        if (found is None or found[0] != host) and len(self._index) < self.count():
-            return self._choose(self._read(token), host)
+        found, now = None, self._clock.now()
+        for domain, (body, expires) in self._live.get(token, {}).items():
+            if expires > now:
+                found = domain, body.encode()
+                if domain == host:
+                    break
         return found
-
-    def index_some(self) -> bool:
-        """Take up the stored tokens in steps, so that the start does not wait for them all.
-
-        Return whether there may be more.
-        """
-        if self._indexed_up_to is None:
-            return False
-        rows = self._db.execute(
-            "SELECT token, domain, key_authorization, expires FROM tokens "
-            "WHERE (token, domain) > (?, ?) ORDER BY token, domain LIMIT ?",
-            (*self._indexed_up_to, _INDEXED_IN_ONE_STEP),
-        ).fetchall()
-        goes_on = bool(rows) and all(self._index.put(*row) for row in rows)
-        self._indexed_up_to = rows[-1][:2] if goes_on else None
-        return goes_on
 
     def present(
         self, client: ApiClient, domain: str, token: str, key_authorization: str, peer: str
@@ -69,7 +55,7 @@ class Tokens:
             "REPLACE INTO tokens VALUES (?, ?, ?, ?, ?)",
             (token, domain, key_authorization, client.name, expires),
         )
-        self._index.put(token, domain, key_authorization, expires)
+        self._live.setdefault(token, {})[domain] = key_authorization, expires
         if owner is not None:
             self._held[owner] -= 1
         self._held[client.name] += 1
@@ -79,7 +65,7 @@ class Tokens:
         client.require_domain(domain)
         if (owner := self._owner(token, domain)) is not None:
             self._db.execute("DELETE FROM tokens WHERE token = ? AND domain = ?", (token, domain))
-            self._index.discard(token, domain)
+            self._forget(token, domain)
             self._held[owner] -= 1
             audit("http01.cleanup", client=client.name, peer=peer, domain=domain, token=token[:8])
 
@@ -95,25 +81,15 @@ class Tokens:
                     "DELETE FROM tokens WHERE token = ? AND domain = ? AND client = ?", expired
                 )
         for token, domain, client in expired:
-            self._index.discard(token, domain)
+            self._forget(token, domain)
             self._held[client] -= 1
             audit("http01.expire", client=client, domain=domain, token=token[:8])
         return bool(expired)
 
-    def _choose(self, rows: list[Row], host: str) -> tuple[str, bytes] | None:
-        found, now = None, self._clock.now()
-        for domain, body, expires in rows:
-            if expires > now:
-                found = domain, body
-                if domain == host:
-                    break
-        return found
-
-    def _read(self, token: str) -> list[Row]:
-        return self._db.execute(
-            "SELECT domain, CAST(key_authorization AS BLOB), expires FROM tokens WHERE token = ?",
-            (token,),
-        ).fetchall()
+    def _forget(self, token: str, domain: str) -> None:
+        del self._live[token][domain]
+        if not self._live[token]:
+            del self._live[token]
 
     def _owner(self, token: str, domain: str) -> str | None:
         row = self._db.execute(

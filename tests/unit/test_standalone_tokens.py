@@ -1,15 +1,13 @@
-"""Whatever part of the store its index holds, the answers are those of the store."""
+"""The answers given from memory are those of the store."""
 
 import tempfile
 from contextlib import closing
 from pathlib import Path
-from unittest.mock import patch
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from structlog.testing import capture_logs
 
-from solvers.standalone import token_index, tokens
 from solvers.standalone.credentials import ApiClient
 from solvers.standalone.store import open_store, transaction
 from solvers.standalone.tokens import Tokens
@@ -32,18 +30,16 @@ places = st.tuples(st.sampled_from(TOKENS), st.sampled_from(DOMAINS))
 steps = (
     st.tuples(st.just("present"), places, st.sampled_from([THUMBPRINT, "z" * 43]))
     | st.tuples(st.just("clean up"), places)
-    | st.tuples(st.sampled_from(["wait", "expire", "restart", "index"]))
+    | st.tuples(st.sampled_from(["wait", "expire", "restart"]))
 )
 
 
 @settings(derandomize=True, deadline=None, database=None)
-@given(st.sampled_from([0, 200, 500, 9999]), st.lists(steps, min_size=15, max_size=40))
-def test_answers_follow_every_change_however_full_the_index_is(room, steps):
+@given(st.lists(steps, min_size=15, max_size=40))
+def test_answers_follow_every_change(steps):
     with (
         tempfile.TemporaryDirectory() as folder,
         closing(open_store(Path(folder))) as db,
-        patch.multiple(token_index, MAX_BYTES=room, _BUCKETS=2),
-        patch.object(tokens, "_INDEXED_IN_ONE_STEP", 2),
         capture_logs(),
     ):
         db.execute("PRAGMA synchronous = OFF")
@@ -63,8 +59,6 @@ def test_answers_follow_every_change_however_full_the_index_is(room, steps):
                     store.expire_some()
                 case ("restart",):
                     store = Tokens(db, clock, LIFETIME, 99)
-                case ("index",):
-                    store.index_some()
             for token in TOKENS:
                 live = {
                     domain: (domain, body)
@@ -83,18 +77,6 @@ def test_100_000_tokens_and_unknown_ones_are_answered_without_the_disk(tmp_path)
             rows = ((token, host, f"{token}.{THUMBPRINT}", "admin", 1) for token in sorted(stored))
             db.executemany("INSERT INTO tokens VALUES (?, ?, ?, ?, ?)", rows)
         store = Tokens(db, StillClock(), LIFETIME, len(stored))
-        while store.index_some():
-            pass
     for token in stored:
         assert store.find(token, host) == (host, f"{token}.{THUMBPRINT}".encode())
     assert store.find(digest(), host) is None
-
-
-def test_a_full_index_takes_no_more_until_an_entry_leaves(monkeypatch):
-    monkeypatch.setattr(token_index, "MAX_BYTES", 100)
-    index, (first, second) = token_index.TokenIndex(), TOKENS[:2]
-    assert index.put(first, "a.test", f"{first}.{THUMBPRINT}", 1)
-    assert not index.put(second, "a.test", f"{second}.{THUMBPRINT}", 1)
-    index.discard(first, "a.test")
-    assert index.put(second, "a.test", f"{second}.{THUMBPRINT}", 1)
-    assert (len(index), index.rows(first)) == (1, [])
