@@ -11,7 +11,7 @@ host_check_option = option(
     "--host-check",
     type=click.Choice(solver_pod.HOST_CHECKS, case_sensitive=False),
     help="Which name must be the token's domain: Host (the default), the one in a proxy's "
-    "X-Forwarded-Host or Forwarded header, or none.",
+    "X-Forwarded-Host or Forwarded header, the site that redirected here, or none.",
 )
 
 

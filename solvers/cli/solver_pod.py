@@ -16,7 +16,7 @@ DEFAULTS = {
     "key": "",
     "host_check": "host",
 }
-HOST_CHECKS = ("host", "forwarded", "off")
+HOST_CHECKS = ("host", "forwarded", "redirect", "off")
 MAX_CONNECTIONS = 128
 
 

@@ -4,7 +4,9 @@ It uses only aiohttp's low-level server, which a solver pod can import without t
 """
 
 import asyncio
+import math
 import socket
+import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, cast
@@ -23,6 +25,8 @@ MAX_HEADERS = 100
 IDLE_SECONDS = 10.0
 
 _LINGER_SECONDS = 1.0
+# Often enough to see a fault as it happens, and at most some megabytes a day.
+_SECONDS_BETWEEN_LOG_LINES = 1.0
 _TOO_LARGE_TEXT = b"The request is larger than %d bytes.\n" % MAX_REQUEST_BYTES
 _TOO_LARGE = (
     b"HTTP/1.1 413 Content Too Large\r\nConnection: close\r\nContent-Type: text/plain\r\n"
@@ -30,10 +34,23 @@ _TOO_LARGE = (
 )
 
 
+class LogLimit:
+    """Lets one line a second through, so that those who cause the lines cannot fill the log."""
+
+    _last = -math.inf
+
+    def allows(self) -> bool:
+        if (now := time.monotonic()) - self._last < _SECONDS_BETWEEN_LOG_LINES:
+            return False
+        self._last = now
+        return True
+
+
 class _Connection(RequestHandler):
     """aiohttp bounds each header but not their sum, which decides the memory held."""
 
     received = 0
+    _tracebacks = LogLimit()
 
     def data_received(self, data: bytes) -> None:
         if self.received > MAX_REQUEST_BYTES:
@@ -48,7 +65,8 @@ class _Connection(RequestHandler):
 
     def log_exception(self, *args: Any, **settings: Any) -> None:
         # A malformed request gets its 400. A traceback for each would let anyone fill the log.
-        if not isinstance(settings.get("exc_info"), HttpProcessingError | ConnectionError):
+        is_ours = not isinstance(settings.get("exc_info"), HttpProcessingError | ConnectionError)
+        if is_ours and self._tracebacks.allows():
             super().log_exception(*args, **settings)
 
 
@@ -134,4 +152,7 @@ class Listener(Server):
             connection.received = 0
         if (transport := self._quietest_first.pop(connection, None)) is not None:
             self._quietest_first[connection] = transport
+        if message.url.absolute:
+            # Only Host is compared. aiohttp decodes the target's host outside its error handling.
+            message = message._replace(url=message.url.relative())
         return BaseRequest(message, payload, connection, writer, task, self._loop)

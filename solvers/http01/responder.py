@@ -5,14 +5,14 @@ A solver pod imports this at each start, so it imports nothing that aiohttp's se
 
 import ipaddress
 import logging
-import math
 import re
-import time
 from collections.abc import Callable
 from enum import StrEnum
 
 from aiohttp.web_request import BaseRequest
 from aiohttp.web_response import Response
+
+from solvers.http01.listener import LogLimit
 
 CHALLENGE_PATH = "/.well-known/acme-challenge/"
 
@@ -24,7 +24,6 @@ _HEADERS = {
     "Content-Type": "text/plain",
     "Server": "acme-solver",
 }
-_SECONDS_BETWEEN_WARNINGS = 1.0
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +33,7 @@ class HostCheck(StrEnum):
 
     HOST = "host"
     FORWARDED = "forwarded"
+    REDIRECT = "redirect"
     OFF = "off"
 
 
@@ -57,6 +57,24 @@ def forwarded_host(request: BaseRequest) -> str | None:
     return next((hop["host"] for hop in request.forwarded if "host" in hop), None)
 
 
+def redirected_host(request: BaseRequest) -> str | None:
+    """The site that sent the CA here. Neither source is under the control of a token's owner."""
+    if not request.rel_url.raw_path.startswith(CHALLENGE_PATH):
+        # It would choose where a visitor is sent by the redirect to HTTPS.
+        return None
+    if name := request.query.get("host"):
+        return name
+    referrer = re.match(r"https?://([^/?#]+)", request.headers.get("Referer", ""))
+    return referrer[1] if referrer else None
+
+
+_ORIGINAL_HOST = {
+    HostCheck.FORWARDED: forwarded_host,
+    HostCheck.REDIRECT: redirected_host,
+    HostCheck.OFF: forwarded_host,
+}
+
+
 class Responder:
     """The request handler. `counts` tallies requests by outcome, for metrics."""
 
@@ -69,18 +87,18 @@ class Responder:
         redirect_to_https: bool = False,
     ) -> None:
         self._find = find
-        self._trusts_proxy = host_check is not HostCheck.HOST
+        self._original_host = _ORIGINAL_HOST.get(host_check)
         self._compares_host = host_check is not HostCheck.OFF
         self._health_paths = health_paths
         self._redirect_to_https = redirect_to_https
-        self._last_warning = -math.inf
+        self._warnings = LogLimit()
         self.counts = dict.fromkeys(("answered", "unknown_token", "wrong_host", "other_path"), 0)
 
     async def handle(self, request: BaseRequest) -> Response:
         path = request.rel_url.raw_path
         authority = request.headers.get("Host", "")
-        if self._trusts_proxy:
-            authority = forwarded_host(request) or authority
+        if self._original_host:
+            authority = self._original_host(request) or authority
         host = canonical_host(authority)
         if not path.startswith(CHALLENGE_PATH):
             self.counts["other_path"] += 1
@@ -111,13 +129,12 @@ class Responder:
         return Response(status=308, headers={"Location": location, "Server": _HEADERS["Server"]})
 
     def _warn_of_wrong_host(self, request: BaseRequest, domain: str) -> None:
-        if time.monotonic() - self._last_warning < _SECONDS_BETWEEN_WARNINGS:
+        if not self._warnings.allows():
             return
-        self._last_warning = time.monotonic()
         forwarded = forwarded_host(request)
         log.warning(
             "Refused a token of %.260a: the request has Host %.260a%s. Behind a proxy that "
-            "rewrites Host, set --host-check to forwarded or off.",
+            "rewrites Host, set --host-check to forwarded; behind a redirect, to redirect.",
             domain,
             request.headers.get("Host", ""),
             f" and was forwarded for {forwarded!a:.260}" if forwarded else "",

@@ -46,8 +46,19 @@ def listen(host: str, port: int) -> list[socket.socket]:
         for bound in sockets:
             bound.close()
         cause = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
-        remedy = _REMEDIES.get(getattr(error, "errno", 0), "")
+        number = getattr(error, "errno", 0)
+        if number == errno.EADDRINUSE and host in ("", "::"):
+            host = "0.0.0.0" if _is_taken_on_ipv4(port) else "::"
+        named = host_and_port(host or "*", port)
         raise ListenError(
-            f"Cannot listen on {host_and_port(host or '*', port)}: {cause}.{remedy}"
+            f"Cannot listen on {named}: {cause}.{_REMEDIES.get(number, '')}"
         ) from None
     return sockets
+
+
+def _is_taken_on_ipv4(port: int) -> bool:
+    try:
+        socket.create_server(("0.0.0.0", port)).close()
+    except OSError:
+        return True
+    return False

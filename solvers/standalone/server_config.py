@@ -45,7 +45,7 @@ class ServerConfig:
     tls_cert: Annotated[Path | None, values.path] = None
     tls_key: Annotated[Path | None, values.path] = None
     webroot: Annotated[Path | None, values.path] = None
-    host_check: Annotated[str, values.one_of(("host", "forwarded", "off"))] = "host"
+    host_check: Annotated[str, values.one_of(("host", "forwarded", "redirect", "off"))] = "host"
     redirect_to_https: Annotated[bool, values.boolean] = False
     lifetime: Annotated[float, partial(parse_seconds, least=1, most=7 * _DAY)] = _HOUR
     wait_timeout: Annotated[float, partial(parse_seconds, least=1, most=_HOUR)] = 300

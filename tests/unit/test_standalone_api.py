@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import socket
 import sqlite3
 import ssl
@@ -16,9 +17,11 @@ from hypothesis import strategies as st
 from structlog.testing import capture_logs
 
 from solvers.cli.root import root
+from solvers.http01.sockets import ListenError, listen
 from solvers.standalone import client_api, identifiers
 from solvers.standalone.errors import SetupError
 from solvers.standalone.tokens import Thumbprints, first_of
+from tests.lab.bind import free_port
 from tests.lab.waiting import eventually
 from tests.standalone_rig import (
     FREE_PORTS,
@@ -124,6 +127,28 @@ async def test_a_proxy_that_rewrites_host_is_trusted_only_by_choice(tmp_path, ca
     if 404 in answers:
         warning = caplog.messages[0]
         assert all(part in warning for part in ("www.example.test", "127.0.0.1", "--host-check"))
+
+
+async def test_behind_a_redirect_each_client_is_kept_to_its_names(tmp_path):
+    own, stolen = challenge("a.test"), challenge("a.test")
+    async with in_process(tmp_path, host_check="redirect", redirect_to_https=True) as server:
+        for asked in (own, stolen):
+            await server.post("/http01/present", asked)
+        for asked, site, expected in [(own, "A.test:80", own["keyAuth"]), (stolen, "b.test", 404)]:
+            token = asked["token"]
+            assert await server.fetch(token, "acme.test", Referer=f"http://{site}/x") == expected
+            assert await server.fetch(f"{token}?host={site}", "acme.test") == expected
+            assert await server.fetch(token, site) == expected
+        assert await server.fetch(own["token"], "acme.test") == 404
+        visit = b"GET /?host=b.test HTTP/1.1\r\nHost: a.test\r\n\r\n"
+        assert b"Location: https://a.test/" in await exchange(server.http_address, visit)
+
+
+@pytest.mark.parametrize("target", [b"http://xn--a/", b"http://xn--a", b"http://a:b/", b"//["])
+async def test_a_malformed_target_is_answered_and_leaves_no_traceback(server, caplog, target):
+    for address in (server.http_address, server.api_url.removeprefix("http://")):
+        assert b" 40" in await exchange(address, b"GET %s HTTP/1.1\r\nHost: a\r\n\r\n" % target)
+    assert not caplog.records
 
 
 async def test_other_paths_get_404_or_by_choice_a_redirect(tmp_path):
@@ -446,3 +471,14 @@ def test_a_port_that_cannot_be_bound_is_named(tmp_path, flag):
     assert result.returncode == 1
     assert result.stderr.startswith(f"Error: Cannot listen on {address}: Address already in use.")
     assert flag in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("family", "held", "named"),
+    [(socket.AF_INET6, "::1", "[::]"), (socket.AF_INET, "127.0.0.1", "0.0.0.0")],
+)
+def test_a_port_that_is_taken_in_one_address_family_is_named_with_it(family, held, named):
+    with socket.create_server((held, free_port()), family=family) as taken:
+        port = taken.getsockname()[1]
+        with pytest.raises(ListenError, match=re.escape(f"{named}:{port}: Address already")):
+            listen("", port)
