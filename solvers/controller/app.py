@@ -200,7 +200,7 @@ class Controller:
 
     def _watch_for_rival(self, old: ChallengeObject | None, new: ChallengeObject | None) -> None:
         if new:
-            self._rival.observe(new, listed=not self.cluster.synced)
+            self._rival.observe(new, listed=not self.cluster.filled)
         elif old:
             self._rival.forget(old)
 

@@ -1,7 +1,7 @@
 """The controller's view of the cluster: its caches, kept warm on leader and standby alike."""
 
 import asyncio
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from solvers.clock import Clock
@@ -70,8 +70,12 @@ class Cluster:
         watched: list[Cache[Any]] = [self.leases, *self.solver_objects, *self.challenges.values()]
         if Source.CERT_MANAGER in settings.sources:
             watched += [self.issuers, self.cluster_issuers]
-        # A watched namespace takes its RoleBinding with it when it is deleted.
-        optional = (self.cluster_issuers, self.http_routes)
+        self.on_sight_change: Callable[[], None] = lambda: None
+        """Called when a kind or a namespace comes or goes, or the right to list one does."""
+        for cache in watched:
+            cache.on_sight_change = lambda: self.on_sight_change()
+        optional = self._optional = (self.cluster_issuers, self.http_routes)
+        # A right that is missing in one namespace must not keep the others from starting.
         self._watches = [
             Watch(
                 api,
@@ -85,12 +89,32 @@ class Cluster:
         ]
 
     @property
+    def blind_watches(self) -> list[Watch[Any]]:
+        """Those that we need, and that show us nothing."""
+        return [
+            watch
+            for watch in self._watches
+            if watch.blind and not (watch.blind.status == 403 and watch.cache in self._optional)
+        ]
+
+    @property
     def synced(self) -> bool:
-        return all(watch.synced.is_set() for watch in self._watches)
+        """Whether the caches are current, as far as can be told."""
+        return not self.blind_watches
+
+    @property
+    def filled(self) -> bool:
+        """Whether the first lists are in. It stays true."""
+        return all(watch.answered.is_set() for watch in self._watches)
 
     async def wait_synced(self) -> None:
+        """Until `filled`."""
         for watch in self._watches:
-            await watch.synced.wait()
+            await watch.answered.wait()
+
+    def is_gone(self, namespace: str) -> bool:
+        """For a watched namespace that has taken our rights with it: a 403 there means gone."""
+        return any(namespace in watch.cache.gone_namespaces for watch in self._watches)
 
     async def watch(self) -> None:
         async with asyncio.TaskGroup() as group:

@@ -12,15 +12,18 @@ from prometheus_client import CONTENT_TYPE_LATEST, ProcessCollector, generate_la
 
 from solvers.clock import Clock
 from solvers.controller.app import Controller
+from solvers.controller.cluster import Cluster
 from solvers.http01.listener import Listener
 from solvers.http01.sockets import listen
 from solvers.kube.connection import Credentials, connect
 from solvers.model.settings import Settings
+from solvers.net import open_files
 
 _MAX_CONNECTIONS = 128
 
 
 async def run(settings: Settings, credentials: Credentials, host: str, port: int) -> None:
+    open_files.raise_limit()
     async with AsyncExitStack() as stack:
         transport = await stack.enter_async_context(connect(credentials))
         election_transport = await stack.enter_async_context(connect(credentials))
@@ -52,5 +55,11 @@ async def _answer(controller: Controller, request: BaseRequest) -> Response:
         body = generate_latest(controller.metrics.registry)
         return Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
     if request.path == "/readyz" and not controller.ready:
-        return Response(status=503, text="the caches are not filled yet\n")
+        return Response(status=503, text=_unready(controller.cluster))
     return Response(text="ok\n")
+
+
+def _unready(cluster: Cluster) -> str:
+    # The causes name namespaces, and this port asks for no credentials.
+    kinds = ", ".join(sorted({watch.cache.kind.plural for watch in cluster.blind_watches}))
+    return f"cannot watch {kinds}; the log says why\n" if kinds else "not ready; the log says why\n"

@@ -40,7 +40,7 @@ class Solving:
         """Ends with `Concluded`, or with the `Fault` that says what it waits for."""
         challenge.validate()
         issuer = issuer_of(challenge, self._term.cluster, self._term.settings)
-        if not issuer.namespaced and (refusal := self._term.cluster.cluster_issuers.refusal):
+        if not issuer.namespaced and (refusal := self._term.cluster.cluster_issuers.refusal_in("")):
             raise explain_refusal(refusal)
         work = Work(challenge, issuer, claim)
         if challenge.source is Source.NATIVE:

@@ -1,7 +1,7 @@
 """Typed calls to the API server. Every write that could hit the wrong object has a precondition."""
 
 from collections.abc import AsyncGenerator, Callable, Mapping
-from contextlib import aclosing
+from contextlib import AbstractAsyncContextManager, aclosing
 from typing import Protocol, TypeVar
 
 import msgspec
@@ -10,13 +10,16 @@ from solvers.kube.decoding import decode_object, parse
 from solvers.kube.errors import ApiError, Conflict
 from solvers.kube.kinds import Kind
 from solvers.model.resources import Manifest, Meta, Object, Slim
+from solvers.net.tenant import TENANT, Slots
 
 T = TypeVar("T", bound=Object)
 
 FIELD_MANAGER = "acme-solver"
 SLOW_CALL_SECONDS = 60
-_PAGE_SIZE = 500
-_WATCH_SECONDS = 300
+# A page is in memory whole, with all that tenants have put into its objects.
+_PAGE_SIZE = 100
+# More at once only queue in the API server. The reserve is for when an admission webhook hangs.
+_API_CALLS = {"shared": 32, "own": 4, "most": 128}
 
 
 class Transport(Protocol):
@@ -67,27 +70,30 @@ class Api:
     def __init__(self, transport: Transport, before_write: Callable[[], None] | None = None):
         self._transport = transport
         self._before_write = before_write
+        self._slots = Slots(**_API_CALLS)
 
     async def get(self, kind: Kind[T], namespace: str, name: str) -> T | None:
         """A live read."""
         try:
-            return decode_object(
-                kind, await self._transport.request("GET", kind.path(namespace, name), {})
-            )
+            return decode_object(kind, await self._read(kind.path(namespace, name), {}))
         except ApiError as error:
             if error.status == 404:
                 return None
             raise
 
     async def list_with_version(
-        self, kind: Kind[T], namespace: str = "", selector: str = ""
+        self,
+        kind: Kind[T],
+        namespace: str = "",
+        selector: str = "",
+        keep: Callable[[T], T] = lambda whole: whole,
     ) -> tuple[list[T], str]:
-        """A live list, and the resourceVersion to watch from."""
+        """What `keep` leaves of each object of a live list, and the version to watch from."""
         found: list[T] = []
         query = {"limit": str(_PAGE_SIZE)} | ({"labelSelector": selector} if selector else {})
         while True:
-            page = parse(await self._transport.request("GET", kind.path(namespace), query), _List)
-            found += (decode_object(kind, item) for item in page.items or ())
+            page = parse(await self._read(kind.path(namespace), query), _List)
+            found += (keep(decode_object(kind, item)) for item in page.items or ())
             if not page.metadata.token:
                 return found, page.metadata.resource_version
             query["continue"] = page.metadata.token
@@ -95,15 +101,20 @@ class Api:
     async def list(self, kind: Kind[T], namespace: str = "", selector: str = "") -> list[T]:
         return (await self.list_with_version(kind, namespace, selector))[0]
 
+    async def current_version(self, kind: Kind[T], namespace: str) -> str:
+        # With a selector, the server might read every object to find the one.
+        page = await self._read(kind.path(namespace), {"limit": "1"})
+        return parse(page, _List).metadata.resource_version
+
     async def watch(
-        self, kind: Kind[T], namespace: str, selector: str, version: str
+        self, kind: Kind[T], namespace: str, selector: str, version: str, seconds: int = 300
     ) -> AsyncGenerator[tuple[str, T], None]:
         """Event types and objects after `version`, until the server ends the watch."""
         query = {
             "watch": "true",
             "resourceVersion": version,
             "allowWatchBookmarks": "true",
-            "timeoutSeconds": str(_WATCH_SECONDS),
+            "timeoutSeconds": str(seconds),
         } | ({"labelSelector": selector} if selector else {})
         async with aclosing(self._transport.stream(kind.path(namespace), query)) as lines:
             async for line in lines:
@@ -123,16 +134,16 @@ class Api:
         metadata = {**manifest["metadata"], "uid": seen.uid}
         metadata["resourceVersion"] = seen.resource_version
         body = {"apiVersion": kind.api_version, "kind": kind.name, **manifest, "metadata": metadata}
-        return decode_object(
-            kind, await self._change("PUT", kind.path(seen.namespace, seen.name), body)
-        )
+        path = kind.path(seen.namespace, seen.name)
+        return decode_object(kind, await self._change("PUT", path, body))
 
     async def patch(self, kind: Kind[T], seen: Meta, changes: Manifest, subresource: str = "") -> T:
         # A UID in a merge patch does not keep it off a recreated object; the version does.
         metadata = {**changes.get("metadata", {}), "resourceVersion": seen.resource_version}
         path = kind.path(seen.namespace, seen.name) + (f"/{subresource}" if subresource else "")
         return decode_object(
-            kind, await self._change("PATCH", path, {**changes, "metadata": metadata})
+            kind,
+            await self._change("PATCH", path, {**changes, "metadata": metadata}),
         )
 
     async def delete(
@@ -145,8 +156,9 @@ class Api:
         options: Manifest = {"preconditions": preconditions}
         if force:
             options["gracePeriodSeconds"] = 0
+        path = kind.path(seen.namespace, seen.name)
         try:
-            reply = await self._write("DELETE", kind.path(seen.namespace, seen.name), options)
+            reply = await self._write("DELETE", path, options)
         except ApiError as error:
             if error.status == 404 or (error.status == 409 and not unchanged):
                 return None
@@ -158,7 +170,10 @@ class Api:
         return deleted if lingers else None
 
     async def post(self, path: str, body: Manifest) -> bytes:
-        """For calls that store nothing, such as a token request. The path must be trusted."""
+        """For calls that store nothing, such as a token request. The path must be trusted.
+
+        They go on to others' servers and take no slot, so the caller bounds them.
+        """
         query = {"timeout": f"{SLOW_CALL_SECONDS}s"}
         return await self._transport.request("POST", path, query, msgspec.json.encode(body))
 
@@ -171,9 +186,19 @@ class Api:
             raise
 
     async def _write(self, method: str, path: str, body: Manifest, dry_run: bool = False) -> bytes:
-        if self._before_write:
-            self._before_write()
         query = {} if method == "DELETE" else {"fieldManager": FIELD_MANAGER}
         if dry_run:
             query["dryRun"] = "All"
-        return await self._transport.request(method, path, query, msgspec.json.encode(body))
+        async with self._slot(path):
+            if self._before_write:
+                self._before_write()
+            return await self._transport.request(method, path, query, msgspec.json.encode(body))
+
+    async def _read(self, path: str, query: Mapping[str, str]) -> bytes:
+        async with self._slot(path):
+            return await self._transport.request("GET", path, query)
+
+    def _slot(self, path: str) -> AbstractAsyncContextManager[None]:
+        # By namespace too: others may be waiting for one tenant's read of a ClusterIssuer's Secret.
+        namespace = path.partition("/namespaces/")[2].partition("/")[0]
+        return self._slots.slot((TENANT.get(), namespace))

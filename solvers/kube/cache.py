@@ -2,7 +2,8 @@
 
 Results of our own reads and writes go in at once, so a lagging watch cannot hide them. That
 relies on resourceVersions of one kind being ordered numbers. The cache may still be stale: it is
-safe to act on only through preconditions and fixed names.
+safe to act on only through preconditions and fixed names. It holds objects as `trimming` leaves
+them, while the calls here return what the API server sent.
 """
 
 from collections import OrderedDict, defaultdict
@@ -12,11 +13,13 @@ from typing import Generic, TypeVar
 from solvers.kube.api import Api
 from solvers.kube.errors import ApiError
 from solvers.kube.kinds import Kind
+from solvers.kube.trimming import trimmed
 from solvers.model.resources import Manifest, Meta, Object
 
 T = TypeVar("T", bound=Object)
 Ref = tuple[str, str]
 
+# A pass asks for an object's last state within moments of its end.
 _DEPARTED_KEPT = 256
 
 
@@ -41,8 +44,12 @@ class Cache(Generic[T]):
         self.scopes = tuple(namespaces) or ("",)
         self.served = True
         """False while the API server does not know the kind."""
-        self.refusal: ApiError | None = None
-        """Set while we may not list the kind anywhere."""
+        self.gone_namespaces: set[str] = set()
+        """The scopes that are deleted, or about to be."""
+        self.on_sight_change: Callable[[], None] = lambda: None
+        """Called when `served`, `gone_namespaces` or an answer of `refusal_in` has changed."""
+        self.on_rewind: dict[str, Callable[[], None]] = {}
+        """Tells a scope's watch to list again."""
         self.listeners: list[Callable[[T | None, T | None], None]] = []
         """Called with the old and the new object for each change that is not our own write."""
         self._labels = labels or {}
@@ -50,7 +57,8 @@ class Cache(Generic[T]):
         self._objects: dict[Ref, T] = {}
         self._index: defaultdict[str, dict[Ref, T]] = defaultdict(dict)
         self._watched_to: dict[str, int] = {}
-        self._known_gone: set[str] = set()
+        self._known_gone: dict[str, str] = {}
+        self._refusals: dict[str, ApiError] = {}
         self._departed: OrderedDict[str, T] = OrderedDict()
 
     @property
@@ -73,16 +81,80 @@ class Cache(Generic[T]):
         """The final state of an object that went a short while ago."""
         return self._departed.get(uid)
 
+    def refusal_in(self, namespace: str) -> ApiError | None:
+        """Set while we may not list the kind there. What is held of it is then the last we saw."""
+        return self._refusals.get(self._scope_of(namespace))
+
+    def set_refusal(self, scope: str, refusal: ApiError | None) -> None:
+        changed = (scope in self._refusals) != bool(refusal) or scope in self.gone_namespaces
+        self.gone_namespaces.discard(scope)
+        self._refusals.pop(scope, None)
+        if refusal:
+            self._refusals[scope] = refusal
+        if changed:
+            self.on_sight_change()
+
+    def set_absent(self, scope: str, *, namespace_gone: bool) -> None:
+        """Nothing can be there: the namespace is gone, or else the kind is not served."""
+        changed = self._refusals.pop(scope, None) is not None
+        if namespace_gone:
+            changed |= scope not in self.gone_namespaces
+            self.gone_namespaces.add(scope)
+        else:
+            changed |= self.served
+            self.served = False
+        self.replace(scope, (), None)
+        if changed:
+            self.on_sight_change()
+
     async def read(self, api: Api, namespace: str, name: str) -> T | None:
         """Read live, and correct the cache."""
-        before = self.get(namespace, name)
+        if namespace in self.gone_namespaces:
+            return None
+        before, passed = self.get(namespace, name), self._passed(namespace)
         found = await api.get(self.kind, namespace, name)
+        if found:
+            self._rewind_if_impossible(found, before, passed)
         if before and (found is None or found.metadata.uid != before.metadata.uid):
             self._learn_gone(before.metadata)
         return found and self.discover(found)
 
     async def create(self, api: Api, manifest: Manifest) -> T:
-        return self.learn(await api.create(self.kind, manifest))
+        namespace, name = (manifest["metadata"].get(field, "") for field in ("namespace", "name"))
+        before, passed = self.get(namespace, name), self._passed(namespace)
+        made = await api.create(self.kind, manifest)
+        self._rewind_if_impossible(made, before, passed)
+        return self.learn(made)
+
+    async def relist(self, api: Api, scope: str) -> str:
+        """List live, and return the version to watch from.
+
+        The list overrules all that we knew before we asked, whatever the versions say.
+        """
+        known, passed = self._held_in(scope), self._watched_to.get(scope, 0)
+        known_gone = [uid for uid, where in self._known_gone.items() if where == scope]
+        listed, version = await api.list_with_version(self.kind, scope, self.selector, self._trim)
+        for uid in known_gone:
+            self._known_gone.pop(uid, None)
+        if int(version) < passed:
+            self._watched_to[scope] = 0
+        fresh = {_ref(obj): obj for obj in listed}
+        for old in known:
+            if self._objects.get(_ref(old)) is old and (new := fresh.get(_ref(old))) != old:
+                self._drop(old)
+                self._notify(old, new if new and self._store(new) else None)
+        self.replace(scope, listed, version)
+        if not self.served:
+            self.served = True
+            self.on_sight_change()
+        return version
+
+    def rewind(self, scope: str) -> None:
+        """The cluster's history is no longer the one that the watch has followed."""
+        self._watched_to[scope] = 0
+        self._known_gone = {uid: at for uid, at in self._known_gone.items() if at != scope}
+        if start_over := self.on_rewind.get(scope):
+            start_over()
 
     async def delete(
         self, api: Api, seen: Meta, *, unchanged: bool = False, force: bool = False
@@ -96,25 +168,30 @@ class Cache(Generic[T]):
     def discover(self, obj: T) -> T:
         """Take in what a live read found. The watch's event will be no news, so announce it now."""
         old = self._objects.get(_ref(obj))
-        if self.learn(obj) is self._objects.get(_ref(obj)) and obj is not old:
-            self._notify(old, obj)
+        self.learn(obj)
+        if (new := self._objects.get(_ref(obj))) and new is not old:
+            self._notify(old, new)
         return obj
 
     def learn(self, obj: T) -> T:
         """Take in the result of one of our own writes."""
-        scope = obj.metadata.namespace if self.scopes != ("",) else ""
+        namespace, held = obj.metadata.namespace, self._objects.get(_ref(obj))
+        if self._scope_of(namespace) not in self.scopes:
+            return obj
+        if held and _version(held) < _version(obj):
+            self._rewind_if_impossible(obj, held, self._passed(namespace))
         # If the watch is already past this version, it may have brought the deletion too.
-        if scope in self.scopes and _version(obj) > self._watched_to.get(scope, 0):
+        if _version(obj) > self._passed(namespace):
             if self._selects(obj):
                 self._store(obj)
-            elif (held := self._objects.get(_ref(obj))) and _version(held) < _version(obj):
+            elif held and _version(held) < _version(obj):
                 self._drop(held)
         return obj
 
     def apply(self, scope: str, event: str, obj: T) -> None:
         """Take in a watch event."""
         if event == "DELETED":
-            self._known_gone.discard(obj.metadata.uid)
+            self._known_gone.pop(obj.metadata.uid, None)
         if _version(obj) <= self._watched_to.get(scope, 0):
             return
         self._watched_to[scope] = _version(obj)
@@ -122,27 +199,48 @@ class Cache(Generic[T]):
         if event == "DELETED":
             if old and _version(old) <= _version(obj):
                 self._drop(old)
-            self._remember(obj)
-            self._notify(obj, None)
-        elif event != "BOOKMARK" and self._store(obj):
-            self._notify(old, obj)
+            self._remember(last := self._trim(obj))
+            self._notify(last, None)
+        elif event != "BOOKMARK" and (new := self._store(obj)):
+            self._notify(old, new)
 
     def replace(self, scope: str, listed: Sequence[T], version: str | None) -> None:
-        """Take in a whole list. No version means that the scope holds nothing that we can see."""
+        """Take in a whole list. One with no version overrules all that is held."""
         if version is not None and int(version) < self._watched_to.get(scope, 0):
             return
         fresh = {_ref(obj) for obj in listed}
-        for old in [o for o in self if scope in ("", o.metadata.namespace)]:
+        for old in self._held_in(scope):
             if _ref(old) not in fresh and (version is None or _version(old) <= int(version)):
                 self._drop(old)
                 self._notify(old, None)
         self._watched_to[scope] = int(version or 0)
         for obj in listed:
             previous = self._objects.get(_ref(obj))
-            if self._store(obj):
-                self._notify(previous, obj)
-        if self.scopes == ("",):
-            self._known_gone &= {obj.metadata.uid for obj in listed}
+            if new := self._store(obj):
+                self._notify(previous, new)
+
+    def _scope_of(self, namespace: str) -> str:
+        return "" if self.scopes == ("",) else namespace
+
+    def _passed(self, namespace: str) -> int:
+        return self._watched_to.get(self._scope_of(namespace), 0)
+
+    def _held_in(self, scope: str) -> list[T]:
+        return [obj for obj in self if scope in ("", obj.metadata.namespace)]
+
+    def _trim(self, obj: T) -> T:
+        return trimmed(obj, tuple(self._labels))
+
+    def _rewind_if_impossible(self, live: T, before: T | None, passed: int) -> None:
+        """In one history, what is live is either what we held or newer than all that we knew."""
+        held_version = _version(before) if before else 0
+        unchanged = (
+            before and before.metadata.uid == live.metadata.uid and held_version == _version(live)
+        )
+        if not unchanged and self._selects(live) and _version(live) <= max(passed, held_version):
+            if before and self._objects.get(_ref(live)) is before:
+                self._drop(before)
+            self.rewind(self._scope_of(live.metadata.namespace))
 
     def _selects(self, obj: T) -> bool:
         labels = obj.metadata.labels
@@ -152,20 +250,20 @@ class Cache(Generic[T]):
         held = self.get(seen.namespace, seen.name)
         if held and held.metadata.uid == seen.uid:
             # Until the watch brings the deletion, its older events must not bring it back.
-            self._known_gone.add(seen.uid)
+            self._known_gone[seen.uid] = self._scope_of(seen.namespace)
             self._drop(held)
             self._remember(held)
 
-    def _store(self, obj: T) -> bool:
+    def _store(self, obj: T) -> T | None:
         old = self._objects.get(_ref(obj))
         if obj.metadata.uid in self._known_gone or (old and _version(old) >= _version(obj)):
-            return False
+            return None
         if old:
             self._drop(old)
-        self._objects[_ref(obj)] = obj
+        obj = self._objects[_ref(obj)] = self._trim(obj)
         for term in self._terms(obj):
             self._index[term][_ref(obj)] = obj
-        return True
+        return obj
 
     def _drop(self, obj: T) -> None:
         del self._objects[_ref(obj)]

@@ -4,11 +4,10 @@ Its models, watch and retries are not used: they have no timeouts, never relist,
 hundred times the CPU of decoding into slim structs.
 """
 
-import asyncio
 import os
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager, nullcontext
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.request import getproxies_environment
@@ -29,9 +28,7 @@ with without_generated_classes():
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=35, sock_connect=5)
 _SLOW_TIMEOUT = aiohttp.ClientTimeout(total=SLOW_CALL_SECONDS + 5, sock_connect=5)
-# The server sends a bookmark each minute, so a longer silence is a dead connection.
-_WATCH_TIMEOUT = aiohttp.ClientTimeout(sock_connect=5, sock_read=150)
-_REQUESTS_AT_ONCE = 32
+_WATCH_TIMEOUT = aiohttp.ClientTimeout(sock_connect=5)
 _RELOGIN_SECONDS = 10
 
 
@@ -95,18 +92,14 @@ class HttpTransport:
     def __init__(self, credentials: Credentials, client: RESTClientObject) -> None:
         self._credentials = credentials
         self._client = client
-        self._slots = asyncio.Semaphore(_REQUESTS_AT_ONCE)
 
     async def request(
         self, method: str, path: str, query: Mapping[str, str], body: bytes | None = None
     ) -> bytes:
-        # Slow calls go on to others' servers. One that hangs must take no slot from our own.
-        slow = "timeout" in query
-        timeout = _SLOW_TIMEOUT if slow else _REQUEST_TIMEOUT
-        async with nullcontext() if slow else self._slots:
-            with _as_api_error():
-                async with await self._send(method, path, query, body, timeout) as reply:
-                    return await reply.read()
+        timeout = _SLOW_TIMEOUT if "timeout" in query else _REQUEST_TIMEOUT
+        with _as_api_error():
+            async with await self._send(method, path, query, body, timeout) as reply:
+                return await reply.read()
 
     async def stream(self, path: str, query: Mapping[str, str]) -> AsyncGenerator[bytes, None]:
         with _as_api_error():

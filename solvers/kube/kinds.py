@@ -41,6 +41,7 @@ def _segment(name: str) -> str:
 
 
 POD = Kind("v1", "Pod", "pods", Pod)
+NAMESPACE = Kind("v1", "Namespace", "namespaces", Object)
 SERVICE = Kind("v1", "Service", "services", Untyped)
 SECRET = Kind("v1", "Secret", "secrets", Secret)
 SERVICE_ACCOUNT = Kind("v1", "ServiceAccount", "serviceaccounts", Object)

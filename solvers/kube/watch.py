@@ -1,13 +1,21 @@
-"""Keeps a cache filled: list, watch from there, and list again when the watch cannot resume."""
+"""Keeps a cache filled, and knows when it cannot.
+
+A connection that has died looks like a quiet cluster, and so does a watch from a resourceVersion
+that a restored cluster has yet to reach. So each watch is brief and must be ended by the server on
+time, and after a quiet one the server is asked where it stands.
+"""
 
 import asyncio
+import math
 import random
-from contextlib import aclosing
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager, suppress
 from typing import Generic, NoReturn, TypeVar
 
 import structlog
 
 from solvers.clock import Clock
+from solvers.kube import kinds
 from solvers.kube.api import Api
 from solvers.kube.cache import Cache
 from solvers.kube.errors import ApiError
@@ -16,8 +24,19 @@ from solvers.model.resources import Object
 T = TypeVar("T", bound=Object)
 log = structlog.get_logger()
 
-_FIRST_RETRY = 0.1
-_LONGEST_RETRY = 5.0
+# With the two below it adds up to under a minute, the longest that blindness goes unnoticed.
+_WATCH_SECONDS = 40
+# The server sends a bookmark 2 s before the end, so a live watch is heard this close to it.
+_WATCH_LEEWAY = 5.0
+# For the calls that only show whether we can see, which cost the server next to nothing.
+_SIGHT_TIMEOUT = 10.0
+# The shortest watch that can be asked for. It shows that watches work again.
+_TRIAL_WATCH_SECONDS = 1
+# Most breaks are mended at the first try.
+_FIRST_WATCH_RETRY = 0.1
+# An API server that is back is noticed this soon.
+_LONGEST_WATCH_RETRY = 5.0
+# A CRD, a right or a namespace that is missing stays so for long.
 _ABSENT_RETRY = 10.0
 # An API server that restarts or sheds load is not worth a warning.
 _FAILURES_BEFORE_WARNING = 6
@@ -29,65 +48,138 @@ class Watch(Generic[T]):
     def __init__(
         self, api: Api, cache: Cache[T], scope: str, clock: Clock, *, may_be_forbidden: bool
     ) -> None:
-        self.synced = asyncio.Event()
+        self.cache = cache
+        self.answered = asyncio.Event()
+        """Set by the first list, or by its refusal if `may_be_forbidden`."""
+        self.blind: ApiError | None = ApiError(0, "it has not been listed yet")
+        """Why the cache may be far behind."""
         self._api = api
-        self._cache = cache
         self._scope = scope
         self._clock = clock
         self._may_be_forbidden = may_be_forbidden
-        self._version: str | None = None
-        self._reached = 0
+        self._version = ""
+        self._must_list = True
+        self._on_trial = False
         self._failures = 0
+        self._heard_at = -math.inf
+        self._deadline: asyncio.Timeout | None = None
+        cache.on_rewind[scope] = self._start_over
 
     async def run(self) -> NoReturn:
         while True:
             try:
                 await self._follow()
-                pause = _FIRST_RETRY
             except ApiError as error:
-                pause = self._recover(error)
-            await self._clock.sleep(pause)
+                await self._clock.sleep(await self._recover(error))
 
     async def _follow(self) -> None:
-        cache = self._cache
-        if self._version is None:
-            listed, version = await self._api.list_with_version(
-                cache.kind, self._scope, cache.selector
-            )
-            cache.served, cache.refusal = True, None
-            if int(version) < self._reached:
-                # The cluster was restored from a backup, so nothing that we hold is newer.
-                cache.replace(self._scope, (), None)
-            self._reached = int(version)
-            cache.replace(self._scope, listed, version)
-            del listed
-            self._version = version
-            self.synced.set()
-        watch = self._api.watch(cache.kind, self._scope, cache.selector, self._version)
+        if self._must_list:
+            self._version = await self.cache.relist(self._api, self._scope)
+            self._must_list = False
+            self.answered.set()
+        if self._on_trial:
+            async with _in_time():
+                await self._stream(_TRIAL_WATCH_SECONDS)
+            await self._check_version()
+        self.blind, self._failures = None, 0
+        self.cache.set_refusal(self._scope, None)
+        if self._must_list:
+            return
+        # One that is overdue proves nothing yet, since the clock may have jumped.
+        self._on_trial = not await self._ends_on_time()
+        if not self._on_trial and self._clock.monotonic() - self._heard_at > _WATCH_LEEWAY:
+            await self._check_version()
+
+    async def _ends_on_time(self) -> bool:
+        began = self._clock.monotonic()
+        overdue = self._clock.call_later(_WATCH_SECONDS + _WATCH_LEEWAY, self._interrupt)
+        try:
+            async with asyncio.timeout(None) as self._deadline:
+                await self._stream(_WATCH_SECONDS)
+        except TimeoutError:
+            return False
+        finally:
+            self._deadline = None
+            overdue.cancel()
+        if self._clock.monotonic() - began < _TRIAL_WATCH_SECONDS:
+            await self._clock.sleep(_FIRST_WATCH_RETRY)
+        return True
+
+    async def _stream(self, seconds: int) -> None:
+        cache = self.cache
+        watch = self._api.watch(cache.kind, self._scope, cache.selector, self._version, seconds)
         async with aclosing(watch) as events:
             async for event, obj in events:
-                self._failures = 0
+                if self._must_list:
+                    return
+                self._heard_at = self._clock.monotonic()
                 self._version = obj.metadata.resource_version
-                self._reached = int(self._version)
                 cache.apply(self._scope, event, obj)
 
-    def _recover(self, error: ApiError) -> float:
+    async def _check_version(self) -> None:
+        async with _in_time():
+            current = await self._api.current_version(self.cache.kind, self._scope)
+        if int(current) < int(self._version):
+            self.cache.rewind(self._scope)
+
+    def _start_over(self) -> None:
+        log.warning("resourceVersions went back, as after a restore", kind=self.cache.kind.name)
+        self._must_list = True
+        self._interrupt()
+
+    def _interrupt(self) -> None:
+        if self._deadline and not self._deadline.expired():
+            self._deadline.reschedule(asyncio.get_running_loop().time())
+
+    async def _recover(self, error: ApiError) -> float:
         """Returns the pause before the next try."""
+        cache, scope = self.cache, self._scope
+        was_listing, self._on_trial = self._must_list, True
         self._failures += 1
-        warn_at = 1 if error.status in (401, 403) else _FAILURES_BEFORE_WARNING
-        loud = self._failures == warn_at and error.status != 404
-        (log.warning if loud else log.debug)(
-            "Cannot watch", kind=self._cache.kind.name, namespace=self._scope, cause=error.message
-        )
-        listing = self._version is None
-        if error.status in (403, 404, 410, 504):
-            self._version = None
-        if listing and (error.status == 404 or (error.status == 403 and self._may_be_forbidden)):
-            self._cache.served = error.status != 404
-            if error.status == 403 and len(self._cache.scopes) == 1:
-                self._cache.refusal = ApiError(error.status, error.message)
-            self._cache.replace(self._scope, (), None)
-            self.synced.set()
+        if self._failures > 1 or error.status in (403, 404, 410, 504):
+            # After an outage too: a restored cluster may have passed our version meanwhile.
+            self._must_list = True
+        deleted = error.status == 403 and await self._namespace_is_gone()
+        if deleted or (error.status == 404 and was_listing):
+            self.blind = None
+            cache.set_absent(scope, namespace_gone=deleted)
+            self.answered.set()
             return _ABSENT_RETRY
-        pause = min(_LONGEST_RETRY, _FIRST_RETRY * 2.0 ** min(self._failures, 10))
+        if self._failures > 1 or error.status == 403:
+            self._go_blind(error)
+        if error.status == 403:
+            cache.set_refusal(scope, self.blind)
+            if self._may_be_forbidden:
+                self.answered.set()
+                return _ABSENT_RETRY
+        pause = min(_LONGEST_WATCH_RETRY, _FIRST_WATCH_RETRY * 2.0 ** min(self._failures, 10))
         return pause * random.uniform(0.5, 1)
+
+    def _go_blind(self, error: ApiError) -> None:
+        if error.status in (401, 403):
+            loud = self.blind is None or self.blind.status != error.status
+        else:
+            loud = self._failures == _FAILURES_BEFORE_WARNING
+        (log.warning if loud else log.debug)(
+            "Cannot watch", kind=self.cache.kind.name, namespace=self._scope, cause=error.message
+        )
+        # A copy, since the traceback holds on to a whole list.
+        self.blind = ApiError(error.status, error.message)
+
+    async def _namespace_is_gone(self) -> bool:
+        """A namespace takes its RoleBinding with it, so its end looks like any other refusal."""
+        if not self._scope:
+            return False
+        with suppress(ApiError):
+            found = await self._api.get(kinds.NAMESPACE, "", self._scope)
+            return found is None or found.metadata.deletion_timestamp is not None
+        return self._scope in self.cache.gone_namespaces
+
+
+@asynccontextmanager
+async def _in_time() -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(_SIGHT_TIMEOUT):
+            yield
+    except TimeoutError:
+        raise ApiError(0, "the API server has gone silent") from None

@@ -177,6 +177,7 @@ class _Transport:
         if world.faults.is_down("api"):
             raise _API_FAILURES["refused"]()
         feed = replica.feeds[plural] = world.api.watch(path, query)
+        world.loop.call_later(int(query["timeoutSeconds"]), feed.end)
         try:
             while await feed.waiting.wait():
                 lines = feed.take()

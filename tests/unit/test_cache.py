@@ -4,8 +4,9 @@ from solvers.clock import Clock
 from solvers.kube import kinds
 from solvers.kube.cache import Cache
 from solvers.kube.errors import ApiError
+from solvers.kube.trimming import CUT
 from solvers.kube.watch import Watch
-from solvers.model.resources import Meta, Pod
+from solvers.model.resources import ChallengeObject, ChallengeStatus, Meta, Pod
 
 
 def pod(version, uid="first", labels=None):
@@ -95,6 +96,26 @@ async def test_a_cluster_restored_from_a_backup_replaces_what_seemed_newer(cache
     with pytest.raises(EOFError):
         await Watch(Restored(), cache, "", Clock(), may_be_forbidden=False).run()
     assert list(cache) == [pod(5)]
+
+
+async def test_a_list_overrules_a_history_that_reached_the_same_versions(cache):
+    class Restored:
+        async def list_with_version(self, *_):
+            return [pod(11, "second")], "30"
+
+    cache.apply("", "ADDED", pod(12))
+    await cache.relist(Restored(), "")
+    assert list(cache) == [pod(11, "second")]
+    assert cache.heard[-1] == (pod(12), pod(11, "second"))
+
+
+def test_an_oversized_field_is_cut_and_its_siblings_stay():
+    spec = {"token": "kept", "solver": {"http01": "x" * 40_000}, "key": "x" * 40_000}
+    cache = Cache(kinds.CHALLENGE)
+    cache.learn(ChallengeObject(pod(1).metadata, spec, ChallengeStatus(reason="x" * 40_000)))
+    (held,) = cache
+    assert held.spec == {"token": "kept", "solver": {CUT: {}}, "key": CUT}
+    assert len(held.status.reason) < 3000
 
 
 @pytest.mark.parametrize("name", ["", "..", "a/b", "%2e%2e", "x" * 254])

@@ -67,6 +67,12 @@
   resources: [clusterissuers]
   verbs: [get, list, watch]
 {{- end }}
+{{- with .Values.watchNamespaces }}
+- apiGroups: [""]
+  resources: [namespaces]
+  resourceNames: {{ toJson . }}
+  verbs: [get]
+{{- end }}
 {{- with .Values.webhookGroups }}
 - apiGroups: {{ toJson . }}
   resources: ["*"]

@@ -26,13 +26,14 @@ async def remove_journalled(term: Term, claim: Claim, gone: set[str]) -> None:
     for cache in cluster.solver_objects:
         slot = slots.get(cache, entry.route)
         objects = {obj.metadata.name: obj for obj in cache.find(journal.uid)}
-        if cache.served and not cache.refusal and cache.kind.name not in gone:
+        visible = cache.served and not cache.refusal_in(journal.namespace)
+        if visible and cache.kind.name not in gone:
             for name in sorted({slot.name or object_name(claim.key)} - objects.keys()):
                 obj = await cache.read(term.api, journal.namespace, name)
                 if obj and belongs_to(obj.metadata, journal.uid, slot):
                     objects[name] = obj
         waits.append(await _remove(term, cache, objects.values()))
-        if not waits[-1] and cache.served and not cache.refusal:
+        if not waits[-1] and visible:
             gone.add(cache.kind.name)
     if wait := next(filter(None, waits), None):
         raise wait

@@ -1,0 +1,26 @@
+"""The process's limit of open files, and the share of it that tenants' sockets may take."""
+
+import resource
+from contextlib import suppress
+
+from solvers.net.tenant import Slots
+
+# For systems that claim to have no hard limit, and then refuse a higher one than this.
+_FILES_WITHOUT_HARD_LIMIT = 10_240
+# Self-checks and DNS questions each get this many sockets, or a quarter of the limit if less.
+_MOST_SOCKETS_OF_A_KIND = 1024
+
+
+def raise_limit() -> None:
+    """Call it at a server's start: the usual soft limit of 1,024 is there only for `select`."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _FILES_WITHOUT_HARD_LIMIT if hard == resource.RLIM_INFINITY else hard
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+
+
+def socket_slots() -> Slots:
+    """For one kind of short-lived socket. A single tenant can hold a quarter of them."""
+    soft, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    most = max(32, min(_MOST_SOCKETS_OF_A_KIND, soft // 4))
+    return Slots(shared=most // 4, own=most // 32, most=most)
