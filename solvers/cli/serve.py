@@ -75,8 +75,6 @@ async def _serve(config: ServerConfig) -> None:
     gc.disable()
 
     # Imported late, since `serve clients` needs none of this.
-    if not config.zones:
-        quick_start.import_only_the_server_of_aiohttp()
     with quick_start.without("rich"):
         from solvers import logs
     from solvers.clock import Clock

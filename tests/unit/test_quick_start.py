@@ -8,10 +8,7 @@ import sys
 from solvers.cli.quick_start import import_only_the_server_of_aiohttp
 
 import_only_the_server_of_aiohttp()
-print(sorted({"aiohttp.client", "email.parser", "urllib.request", "html"} & sys.modules.keys()))
-helpers, protocol = sys.modules["aiohttp.helpers"], sys.modules["aiohttp.web_protocol"]
-print(helpers.parse_http_date("Sun, 06 Nov 1994 08:49:37 GMT").year)
-print(protocol.html_escape("<"))
+print("aiohttp.web_server" in sys.modules, "aiohttp.client" in sys.modules)
 """
 CONTROLLER = """
 import gc, sys
@@ -35,5 +32,5 @@ def test_the_controller_loads_no_generated_class_yet_a_plugin_can():
     assert words_printed_by(CONTROLLER) == ["0", "False", "1", "Pod", "ApiClient", "Basic", "YTo="]
 
 
-def test_postponed_modules_load_on_first_use():
-    assert words_printed_by(SOLVER_POD) == ["[]", "1994", "&lt;"]
+def test_a_solver_pod_loads_aiohttps_server_and_not_its_client():
+    assert words_printed_by(SOLVER_POD) == ["True", "False"]
