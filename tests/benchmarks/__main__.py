@@ -1,4 +1,4 @@
-"""Run every benchmark, or one: python -m tests.benchmarks [--list | MODULE [CASE...]]
+"""Run every benchmark, or one: python -m tests.benchmarks [--list | MODULE [CASE...] [OPTION...]]
 
 A benchmark is any module in this folder that runs as a program.
 """

@@ -16,7 +16,7 @@ def name_and_wildcard(tenant):
 
 async def wildcard(bench):
     """A name and its wildcard."""
-    ours = await bench.ours(rfc2136(), name_and_wildcard, runs=5)
+    ours = await bench.ours(rfc2136(), name_and_wildcard, runs=bench.rounds(5))
     compare(ours, await bench.theirs(rfc2136(), name_and_wildcard))
 
 

@@ -13,8 +13,11 @@ The lab's issuer places the orders beforehand, ten names each. A time runs from 
 Challenge's creation to the last one's `valid`, seen on a watch. Writes are counted from the audit
 log until all is cleaned up, Events included and leader renewals left out. Memory is the process's
 peak. cert-manager runs only its `challenges` and `issuers` controllers, which flatters its memory.
+
+After the cases' names come the options that `--help` lists, such as `--rounds 1 --brief`.
 """
 
+import argparse
 import asyncio
 import os
 import statistics
@@ -91,8 +94,11 @@ def _merged(results):
 class Bench:
     """`names` is a count, or a function from the tenant to a list of names."""
 
-    def __init__(self, api, folder):
-        self.api, self.folder = api, folder
+    def __init__(self, api, folder, options):
+        self.api, self.folder, self.options = api, folder, options
+
+    def rounds(self, usual):
+        return self.options.rounds or usual
 
     @asynccontextmanager
     async def tenant(self):
@@ -109,12 +115,19 @@ class Bench:
             with closing(await Install(self.api, self.folder).open(tenant)) as install:
                 yield install
 
-    async def ours(self, solver, names, *flags, label="acme-solver", runs=1, **issuer_options):
+    async def ours(self, solver, names, *flags, label="acme-solver", runs=1, env=None):
         async with self.install() as install:
-            issuer = await Issuer.create(install.tenants[0], solver, **issuer_options)
-            controller = await install.start(*flags)
+            issuer = await Issuer.create(install.tenants[0], solver)
+            controller = await install.start(*flags, env=env)
             await install.leader()
             return await measure(label, issuer, names, controller, install.user, runs)
+
+    async def earlier(self, solver, names, runs=1):
+        """The controller that `--earlier` names, if any."""
+        if not (venv := self.options.earlier):
+            return None
+        env = {"PATH": f"{venv.absolute()}/bin:{os.environ['PATH']}"}
+        return await self.ours(solver, names, label="the earlier acme-solver", runs=runs, env=env)
 
     async def theirs(self, solver, names, *flags, label="cert-manager", runs=1):
         if not cert_manager.programs():
@@ -141,9 +154,9 @@ async def measure(label, issuer, names, process, user, runs=1):
         hosts = names(tenant) if callable(names) else tenant.hosts(names)
         batches = [hosts[start : start + 10] for start in range(0, len(hosts), 10)]
         orders = [await issuer.order(*batch, create=False) for batch in batches]
-        await until_machine_is_idle()
+        await until_machine_is_idle(empty_node=len(hosts) > 1)
         audit = Audit()
-        times.append(await _time_to_valid(tenant, orders, len(hosts)))
+        times.append(await time_to_valid(tenant, orders, len(hosts)))
         for order in orders:
             await order.finalize()
             await order.delete_challenges()
@@ -163,9 +176,9 @@ async def measure(label, issuer, names, process, user, runs=1):
     return result
 
 
-async def _time_to_valid(tenant, orders, count):
+async def time_to_valid(tenant, orders, count, deadline=_DEADLINE):
     valid, prefixes = set(), tuple(f"{order.name}-" for order in orders)
-    async with asyncio.timeout(_DEADLINE):
+    async with asyncio.timeout(deadline):
         start = time.monotonic()
         creating = asyncio.gather(*(order.create_challenges() for order in orders))
         # The API server ends a watch that falls behind in a burst. A new one begins with what is.
@@ -191,9 +204,9 @@ async def _until_quiet(audit, user):
         await asyncio.sleep(2)
 
 
-async def until_machine_is_idle(at_most=60):
+async def until_machine_is_idle(at_most=60, empty_node=True):
     """A node goes on tearing pods down after their objects are gone, which slows the next run."""
-    if lab_file("node").read_text() == "real":
+    if empty_node and lab_file("node").read_text() == "real":
         # The kubelet collects the remains of pods once a minute.
         await eventually(lambda: not images.containers(), 180, longest_pause=2)
 
@@ -210,18 +223,28 @@ async def until_machine_is_idle(at_most=60):
 def main(cases, node):
     """Run the cases named on the command line, or all, in a new lab unless already in one."""
     cases = {case.__name__: case for case in cases}
-    chosen = sys.argv[1:] or list(cases)
+    parser = argparse.ArgumentParser()
+    parser.add_argument("cases", nargs="*", help=", ".join(cases))
+    parser.add_argument(
+        "--rounds", type=int, help="runs of each contender, where there are several"
+    )
+    parser.add_argument("--brief", action="store_true", help="leave out the side comparisons")
+    parser.add_argument(
+        "--earlier", type=Path, metavar="VENV", help="has a release to compare with"
+    )
+    options = parser.parse_args()
+    chosen = options.cases or list(cases)
     if not set(chosen) <= cases.keys():
         sys.exit("\n".join(["The cases:", *(f"  {n:14}{c.__doc__}" for n, c in cases.items())]))
     if "LAB_DIR" not in os.environ:
         os.environ["PEBBLE_WFE_NONCEREJECT"] = "0"
         module = sys.modules["__main__"].__spec__.name
-        sys.exit(sandbox.run_privately(node, [sys.executable, "-u", "-m", module, *chosen]))
+        sys.exit(sandbox.run_privately(node, [sys.executable, "-u", "-m", module, *sys.argv[1:]]))
 
     async def run(folder):
         async with Api() as api:
             for name in chosen:
                 print(f"{name}: {cases[name].__doc__}")
-                await cases[name](Bench(api, folder))
+                await cases[name](Bench(api, folder, options))
 
     asyncio.run(run(Path(tempfile.mkdtemp(prefix="bench-", dir=lab_file("log")))))

@@ -21,24 +21,29 @@ _ROUNDS = 5
 
 async def one(bench):
     """One challenge."""
-    ours = await bench.ours(http01(), 1, runs=5)
-    compare(ours, await bench.theirs(http01(), 1, runs=3))
+    ours = await bench.ours(http01(), 1, runs=bench.rounds(5))
+    compare(ours, await bench.theirs(http01(), 1, runs=bench.rounds(3)))
 
 
 async def burst(bench):
     """50 challenges at once."""
     with_our_image = partial(bench.ours, http01(), 50)
+    rounds = bench.rounds(_ROUNDS)
     if not cert_manager.programs():
-        await in_turns(_ROUNDS, with_our_image)
+        await in_turns(rounds, with_our_image)
         return
     cert_manager.load_solver_image()
+    with_tuning = partial(bench.theirs, http01(), 50, *TUNED, label="cert-manager with 300 workers")
+    if bench.options.brief:
+        compare(*await in_turns(rounds, with_our_image, with_tuning))
+        return
     flag = f"--acme-http01-solver-image={CERT_MANAGER_IMAGE}"
     default = await bench.theirs(http01(), 50)
     *ours, tuned = await in_turns(
-        _ROUNDS,
+        rounds,
         with_our_image,
         partial(with_our_image, flag, label="acme-solver with their image"),
-        partial(bench.theirs, http01(), 50, *TUNED, label="cert-manager with 300 workers"),
+        with_tuning,
     )
     for result in ours:
         compare(result, default)

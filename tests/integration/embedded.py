@@ -8,7 +8,7 @@ await running.stop()                                       # as SIGTERM; .crash(
 
 import asyncio
 import inspect
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 import pytest
 
@@ -97,6 +97,12 @@ class Embedded:
 
 @pytest.fixture
 async def embed(install):
+    async with embedding(install) as start:
+        yield start
+
+
+@asynccontextmanager
+async def embedding(install):
     """Its replicas share one clock. The election, if `elect`, runs in real time."""
     shared_clock = SkippingClock()
     async with AsyncExitStack() as stack:
