@@ -1,7 +1,10 @@
 """Small helpers for tests of DNS providers."""
 
+import os
 import secrets
 from contextlib import asynccontextmanager
+
+import dns.resolver
 
 from providers import Context, TxtRecord
 from providers.host.runtime import Runtime
@@ -24,13 +27,19 @@ async def issuer_client(name, settings, secret=None, **context):
     """A provider opened as for an Issuer. `secret` is the data of the Secret that it refers to."""
     runtime = Runtime()
     driver = await runtime.load(name)
-    values = {ref: secret[ref.key].encode() for ref in driver.secret_refs(settings)}
+    values = {ref: os.fsencode(secret[ref.key]) for ref in driver.secret_refs(settings)}
     client = await driver.open_issuer(settings, values, Context(**context))
     try:
         yield client
     finally:
         await client.close()
         runtime.close()
+
+
+def resolve_through(bind, monkeypatch):
+    resolver = dns.resolver.Resolver(configure=False)
+    resolver.nameservers, resolver.port = [bind.host], bind.port
+    monkeypatch.setattr(dns.resolver, "default_resolver", resolver)
 
 
 def ref(key):

@@ -22,6 +22,8 @@ _SHAPE = (
 _DNS_NAME = re.compile(r"[-_a-z0-9.]{1,253}")
 _BARE = ""
 _SPACING_SECONDS = 1.05
+# Enough for a change of scheme, then of path.
+_MAX_REDIRECTS = 3
 
 # The server dates its two slots in whole seconds, and on a tie may overwrite the newer one. So
 # writes are spaced across every config of an account, and from those of the previous process.
@@ -43,9 +45,8 @@ class _Registration:
     fulldomain: str
 
     def serves(self, name: str) -> bool:
-        if self.fulldomain:
-            return name == self.fulldomain
-        return name.partition(".")[0] == self.subdomain.lower()
+        # The server goes by the first label, so a file's fulldomain can be out of date unnoticed.
+        return name == self.fulldomain or name.partition(".")[0] == self.subdomain.lower()
 
 
 class AcmeDns(RestProvider[AcmeDnsConfig]):
@@ -77,8 +78,8 @@ class AcmeDns(RestProvider[AcmeDnsConfig]):
         account = self._account(record)
         if account.serves(record.name):
             return record.name
-        # cert-manager does not need fulldomain. The API's host is usually the zone's name too.
-        return account.fulldomain or f"{account.subdomain}.{self._url.raw_host}"
+        # With no fulldomain it may be a gateway that writes at the name itself. The check tells.
+        return account.fulldomain or record.name
 
     async def _update(self, account: _Registration, record: TxtRecord) -> None:
         headers = {
@@ -86,7 +87,12 @@ class AcmeDns(RestProvider[AcmeDnsConfig]):
             "X-Api-Key": header_value("account: password", account.password),
         }
         body = {"subdomain": account.subdomain, "txt": record.value}
-        reply = await self.client.request("POST", self._url / "update", headers=headers, json=body)
+        url = self._url / "update"
+        for _ in range(_MAX_REDIRECTS + 1):
+            reply = await self.client.request("POST", url, headers=headers, json=body)
+            if reply.status not in (307, 308):
+                break
+            url = _redirected(url, reply.headers.get("Location", ""))
         if not reply.ok:
             # The config chooses the host, so nothing of the body is shown.
             raise reply.error(
@@ -122,6 +128,17 @@ async def _take_turn(username: str) -> None:
         if written + _SPACING_SECONDS < now:
             _last_write.pop(other, None)
     _last_write[username] = now
+
+
+def _redirected(url: URL, location: str) -> URL:
+    with suppress(ValueError):
+        target = url.join(URL(location))
+        if target.host == url.host and target.scheme in (url.scheme, "https") and not target.user:
+            return target
+    raise ConfigError(
+        f"acme-dns at {url.host} redirects to another host, or away from TLS, and the account's "
+        "key does not follow. Set host to the server's present address."
+    )
 
 
 def _parse_host(text: str) -> URL:

@@ -53,6 +53,13 @@ _SDK_CONFIG = SdkConfig(
 )
 _UNSIGNED = _SDK_CONFIG.merge(SdkConfig(signature_version=botocore.UNSIGNED))
 _THROTTLED = {"Throttling", "ThrottlingException", "PriorRequestNotComplete"}
+_DENIED = {
+    "AccessDenied",
+    "AccessDeniedException",
+    "ExpiredTokenException",
+    "IDPRejectedClaim",
+    "InvalidIdentityToken",
+}
 # AWS's own text for a bad signature can quote the signed headers, session token included.
 _BAD_CREDENTIALS = {
     "InvalidClientTokenId": "AWS does not know the access key ID, or not in this partition",
@@ -202,13 +209,13 @@ def _refusal(error: exceptions.ClientError, action: str, remedy: str) -> Provide
     code, message = _code_and_message(error.response)
     message = excerpt(_SESSION_IN_ARN.sub(r"\1", message))
     if code in _THROTTLED:
-        return Throttled(f"AWS asked for fewer calls ({code}).")
+        return Throttled(f"AWS asked for fewer calls ({code}){message and ': '}{message}.")
     if code in _BAD_CREDENTIALS:
         return CredentialsRefused(f"AWS refused {action} ({code}): {_BAD_CREDENTIALS[code]}.")
-    if code in ("AccessDenied", "InvalidIdentityToken", "ExpiredTokenException"):
+    if code in _DENIED:
         return CredentialsRefused(f"AWS refused {action} ({code}): {message}. {remedy}")
     if code == "NoSuchHostedZone":
         return ZoneNotFound(f"Route 53: {message}. Check hostedZoneID and the account.")
     if code in ("InvalidChangeBatch", "InvalidInput"):
         return RecordRejected(f"Route 53 refused the change ({code}): {message}.")
-    return ProviderError(f"AWS failed {action} ({code}).")
+    return ProviderError(f"AWS failed {action} ({code}){message and ': '}{message}.")

@@ -9,7 +9,6 @@ from typing import Any
 
 import dns.exception
 import dns.rdata
-import google.auth
 import msgspec
 import requests
 from dns.rdataclass import IN
@@ -22,6 +21,7 @@ from google.cloud.dns import Client  # type: ignore[import-untyped]
 from google.oauth2 import service_account
 
 from providers.api import Capabilities, Config, Context, Provider, Secret, TxtRecord
+from providers.builtin.google_identity import ambient_credentials
 from providers.builtin.hosted_zones import HostedZone, ZoneChooser
 from providers.errors import (
     AmbientCredentialsDenied,
@@ -96,7 +96,9 @@ class CloudDns(Provider[CloudDnsConfig]):
                 "identity. Set serviceAccountSecretRef; or use a ClusterIssuer, or run with "
                 "--issuer-ambient-credentials."
             )
-        self._zones = ZoneChooser("Cloud DNS", "hostedZoneName", self._list_zones)
+        self._zones = ZoneChooser(
+            "Cloud DNS", "hostedZoneName", self._list_zones, self._name_servers
+        )
 
     def add(self, zone: str, records: Sequence[TxtRecord]) -> None:
         self._edit(zone, records, _with)
@@ -122,12 +124,19 @@ class CloudDns(Provider[CloudDnsConfig]):
                 for z in _raw(client.list_zones())
             ]
 
+    def _name_servers(self, zone: str, name: str) -> list[str]:
+        with self._connect() as client:
+            listing = client.zone(zone).list_resource_record_sets()
+            return [
+                host for one in _raw(listing, name=f"{name}.", type="NS") for host in one["rrdatas"]
+            ]
+
     @contextmanager
     def _connect(self) -> Iterator[Any]:
         """A client for one thread, since the library does not promise that one can be shared."""
         try:
             if self._credentials is None:
-                self._credentials = google.auth.default(scopes=Client.SCOPE)[0]
+                self._credentials = ambient_credentials(Client.SCOPE)
             options = {"api_endpoint": self.context.endpoints.get("clouddns", "").rstrip("/")}
             with _Session(self._credentials) as session:  # type: ignore[no-untyped-call]
                 yield Client(self.config.project, self._credentials, session, None, options)
@@ -138,10 +147,10 @@ class CloudDns(Provider[CloudDnsConfig]):
                 "This process has no Google identity. Set up Workload Identity for its "
                 "ServiceAccount, or give a service account's key."
             ) from None
-        except auth_errors.RefreshError as error:
+        except (auth_errors.RefreshError, auth_errors.OAuthError) as error:
             raise (ProviderError if error.retryable else CredentialsRefused)(
                 f"Google gave no access token: {excerpt(str(error.args[0]))}. "
-                "Check that the service account and its key still exist."
+                "Check that the service account, and its key or binding, still exist."
             ) from None
         except requests.ReadTimeout:
             raise ProviderTimeout("Cloud DNS did not answer in time.") from None
@@ -264,4 +273,4 @@ def _refusal(error: api_errors.GoogleAPICallError) -> ProviderError:
         )
     if error.code == 404:
         return ZoneNotFound(f"{answered}: {detail}. Check project and hostedZoneName.")
-    return ProviderError(f"{answered}.")
+    return ProviderError(f"{answered}: {detail}.")

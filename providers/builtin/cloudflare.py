@@ -59,6 +59,10 @@ class _ResultPage(msgspec.Struct, Generic[T]):
 class _Error(msgspec.Struct):
     code: int = 0
     message: str = ""
+    error_chain: list["_Error"] = []
+
+    def __str__(self) -> str:
+        return ": ".join([f"{self.message} ({self.code})", *map(str, self.error_chain)])
 
 
 class _Envelope(msgspec.Struct):
@@ -177,7 +181,7 @@ def _auth_headers(config: CloudflareConfig) -> dict[str, str]:
 
 def _error(reply: HttpReply) -> ProviderError:
     errors = reply.parse_or(_Envelope()).errors
-    error = reply.error("; ".join(f"{e.message} ({e.code})" for e in errors), grant=_GRANT)
+    error = reply.error("; ".join(map(str, errors)), grant=_GRANT)
     if reply.status == 400 and any(e.code in _BAD_CREDENTIALS for e in errors):
         return CredentialsRefused(
             f"{error} A token belongs in apiTokenSecretRef, a global key in apiKeySecretRef."

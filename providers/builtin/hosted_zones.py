@@ -4,10 +4,15 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
+import dns.exception
+import dns.resolver
+
 from providers.api import TxtRecord
-from providers.errors import ZoneNotFound
+from providers.errors import CredentialsRefused, ZoneNotFound
 
 _CACHE_SECONDS = 300
+# Well inside a call's deadline.
+_NS_LOOKUP_SECONDS = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,16 +23,23 @@ class HostedZone:
 
 
 class ZoneChooser:
-    """Finds the closest public zone of each record.
+    """Finds the public zone that each record's name is delegated to.
 
     `fetch(apex)` lists the account's zones at and below a name; it may return others too.
+    `name_servers(zone_id, name)` gives the NS values that a zone holds at a name.
     `field` is the setting that overrides the choice.
     """
 
     def __init__(
-        self, service: str, field: str, fetch: Callable[[str], Iterable[HostedZone]]
+        self,
+        service: str,
+        field: str,
+        fetch: Callable[[str], Iterable[HostedZone]],
+        name_servers: Callable[[str, str], Iterable[str]],
     ) -> None:
         self._service, self._field, self._fetch = service, field, fetch
+        self._name_servers = name_servers
+        self._chosen: dict[tuple[HostedZone, ...], str] = {}
         self._listed: dict[str, tuple[float, list[HostedZone]]] = {}
 
     def group(self, apex: str, records: Sequence[TxtRecord]) -> dict[str, list[TxtRecord]]:
@@ -38,7 +50,7 @@ class ZoneChooser:
         return groups
 
     def forget(self) -> None:
-        self._listed = {}
+        self._listed, self._chosen = {}, {}
 
     def _choose(self, apex: str, name: str) -> str:
         holding = [zone for zone in self._list(apex) if within(name, zone.name)]
@@ -54,21 +66,59 @@ class ZoneChooser:
                 f"{self._service} has {found} for {apex} under these credentials. "
                 f"Check the account, or set {self._field}."
             )
-        closest = max((zone.name for zone in public), key=len)
-        ids = sorted(zone.id for zone in public if zone.name == closest)
-        if len(ids) > 1:
+        candidates, chosen = tuple(public), self._chosen
+        if candidates not in chosen:
+            chosen[candidates] = self._delegated(public).id
+        return chosen[candidates]
+
+    def _delegated(self, zones: list[HostedZone]) -> HostedZone:
+        """From the top down, as a resolver goes: a child counts only if its parent names it."""
+        top, *below = sorted({zone.name for zone in zones}, key=len)
+        zone = self._one_of([each for each in zones if each.name == top], None)
+        for name in below:
+            servers = self._servers(zone, name)
+            # Credentials that may not read the parent are meant for the child.
+            if servers is None or servers:
+                zone = self._one_of([each for each in zones if each.name == name], servers)
+        return zone
+
+    def _one_of(self, twins: list[HostedZone], servers: set[str] | None) -> HostedZone:
+        if len(twins) == 1:
+            return twins[0]
+        name = twins[0].name
+        servers = servers or _name_servers_in_dns(name)
+        named = [
+            zone for zone in twins if servers and servers & (self._servers(zone, name) or set())
+        ]
+        if len(named) != 1:
             raise ZoneNotFound(
-                f"{self._service} has several public zones named {closest} ({', '.join(ids)}). "
-                f"Set {self._field} to the one that is delegated."
+                f"{self._service} has several public zones named {name} "
+                f"({', '.join(sorted(zone.id for zone in twins))}), and their NS records do not "
+                f"tell which is delegated. Set {self._field} to that one."
             )
-        return ids[0]
+        return named[0]
+
+    def _servers(self, zone: HostedZone, name: str) -> set[str] | None:
+        try:
+            return {host.lower().rstrip(".") for host in self._name_servers(zone.id, name)}
+        except CredentialsRefused:
+            return None
 
     def _list(self, apex: str) -> list[HostedZone]:
         expires, zones = self._listed.get(apex, (0.0, []))
         if expires <= time.monotonic():
             zones = [zone for zone in self._fetch(apex) if within(zone.name, apex)]
             self._listed[apex] = (time.monotonic() + _CACHE_SECONDS, zones)
+            self._chosen = {}
         return zones
+
+
+def _name_servers_in_dns(zone: str) -> set[str]:
+    try:
+        answer = dns.resolver.resolve(f"{zone}.", "NS", lifetime=_NS_LOOKUP_SECONDS)
+    except dns.exception.DNSException:
+        return set()
+    return {record.to_text().lower().rstrip(".") for record in answer}
 
 
 def within(name: str, zone: str) -> bool:

@@ -240,11 +240,23 @@ def _parse_key(config: Rfc2136Config) -> dns.tsig.Key | None:
         raise ConfigError("Set both tsigKeyName and the TSIG secret (tsigSecret), or neither.")
     if not config.tsig_secret:
         return None
+    text = config.tsig_secret.reveal()
     try:
-        secret = base64.b64decode("".join(config.tsig_secret.reveal().split()), validate=True)
+        secret = base64.b64decode("".join(text.split()), validate=True)
     except ValueError:
-        raise ConfigError("tsigSecret must be base64 text, as in the server's key file.") from None
+        raise ConfigError(f"tsigSecret must be base64 text. {_what_it_is(text)}") from None
     try:
         return dns.tsig.Key(dns.name.from_text(config.tsig_key_name), secret, algorithm)
     except dns.exception.DNSException:
         raise ConfigError("tsigKeyName is not a DNS name.") from None
+
+
+def _what_it_is(text: str) -> str:
+    if re.search(r'\bsecret\s+"', text):
+        return "This is a whole key file, as from tsig-keygen: give only what follows `secret`."
+    if "dns_rfc2136_secret" in text:
+        return "This is certbot's credentials file: give only the value of dns_rfc2136_secret."
+    return (
+        "If that text was put under a Secret's data, base64 was undone once too often: put it "
+        "under stringData."
+    )

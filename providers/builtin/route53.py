@@ -86,7 +86,7 @@ class Route53(Provider[Route53Config]):
     def __init__(self, config: Route53Config, context: Context) -> None:
         super().__init__(config, context)
         self.identity = AwsIdentity(self._source(), config.role, config.region, context)
-        self._zones = ZoneChooser("Route 53", "hostedZoneID", self._list_zones)
+        self._zones = ZoneChooser("Route 53", "hostedZoneID", self._list_zones, self._name_servers)
         # The caller paces calls, but one call can be many requests and hundreds of changes. The
         # account allows 10 requests (50 at once) and 100 changes (1,500) a second, to all users.
         self._requests = _Allowance(per_second=5, burst=25)
@@ -183,6 +183,16 @@ class Route53(Provider[Route53Config]):
             if not page.get("IsTruncated") or not within(page["NextDNSName"].rstrip("."), apex):
                 return
             start = {"DNSName": page["NextDNSName"], "HostedZoneId": page["NextHostedZoneId"]}
+
+    def _name_servers(self, zone_id: str, name: str) -> list[str]:
+        start = {"StartRecordName": f"{name}.", "StartRecordType": "NS", "MaxItems": "1"}
+        page = self._request("ListResourceRecordSets", HostedZoneId=zone_id, **start)
+        return [
+            record["Value"]
+            for one in page["ResourceRecordSets"]
+            if (one["Name"], one["Type"]) == (f"{name}.", "NS")
+            for record in one["ResourceRecords"]
+        ]
 
     def _request(self, action: str, **parameters: object) -> Any:
         self._requests.take(1)

@@ -92,7 +92,7 @@ def from_issuer(config: type[C], settings: object, values: Mapping[SecretRef, st
             return None
         if ref not in values:
             raise ConfigError(f"{path}: Secret {ref.name} has no key {ref.key}.")
-        return values[ref]
+        return _text(values[ref], path, f"key {ref.key} of Secret {ref.name}")
 
     return _convert(config, _Binder(look_up, _REF).bind(config, settings))
 
@@ -231,16 +231,19 @@ def _parse_ref(reference: object, path: str) -> SecretRef | None:
     return SecretRef(name, key, path)
 
 
-def _text(value: str | bytes, path: str) -> str:
+def _text(value: str | bytes, path: str, source: str = "the value") -> str:
     if len(value) > MAX_SECRET_BYTES:
-        raise ConfigError(f"{path}: the value is over {MAX_SECRET_BYTES} bytes.")
+        raise ConfigError(f"{path}: {source} is over {MAX_SECRET_BYTES} bytes.")
     try:
         # `echo` leaves a newline, and some editors a byte order mark.
         text = (value.decode("utf-8-sig") if isinstance(value, bytes) else value).strip()
     except UnicodeDecodeError:
-        raise ConfigError(f"{path}: the value is not UTF-8 text.") from None
+        raise ConfigError(
+            f"{path}: {source} is not UTF-8 text. If it should be base64 text, such as a TSIG key, "
+            "base64 was undone once too often: in a Secret, put that text under stringData."
+        ) from None
     if not text:
-        raise ConfigError(f"{path}: the value is empty.")
+        raise ConfigError(f"{path}: {source} is empty.")
     return text
 
 

@@ -45,6 +45,7 @@ class FakeCloudDns(FakeService):
 
     project = "acme-test"
     email = "solver@acme-test.iam.gserviceaccount.com"
+    federated_token = "a.cluster.token"
 
     def __init__(self, bind=None, host="127.0.0.1", port=0, page_size=100):
         super().__init__(host, port)
@@ -150,6 +151,10 @@ class FakeCloudDns(FakeService):
         return json.dumps({"error": error})
 
     def _grant(self, request):
+        if "subject_token" in request.form:
+            if request.form["subject_token"] != self.federated_token:
+                raise Refusal(400, "invalid_grant", "The token is not the pool's.")
+            return self.new_token(request.form.get("scope", "").split())
         signed, _, signature = request.form["assertion"].rpartition(".")
         public = private_key().public_key()
         try:
@@ -159,7 +164,10 @@ class FakeCloudDns(FakeService):
         claims = json.loads(_decode(signed.partition(".")[2]))
         if (claims["iss"], claims["aud"]) != (self.email, _AUDIENCE) or claims["exp"] < time.time():
             raise Refusal(400, "invalid_grant", "Invalid grant: account not found")
-        if _SCOPE not in claims.get("scope", "").split():
+        return self.new_token(claims.get("scope", "").split())
+
+    def new_token(self, scopes):
+        if _SCOPE not in scopes:
             raise Refusal(
                 400, "invalid_scope", "Invalid OAuth scope or ID token audience provided."
             )
@@ -205,6 +213,24 @@ class FakeCloudDns(FakeService):
         change = json.loads(request.body)
         self.apply(self._zone(zone), change.get("deletions", []), change.get("additions", []))
         return change | {"id": str(self.calls["changes.create"]), "status": "pending"}
+
+
+class FakeMetadata(FakeService):
+    """GKE's metadata server, with tokens for `google`. Actions: token, other."""
+
+    def __init__(self, google, host):
+        super().__init__(host)
+        self._google, self.headers = google, {"Metadata-Flavor": "Google"}
+
+    def route(self, request):
+        if request.headers.get("Metadata-Flavor") != "Google":
+            raise Refusal(403, "", "Missing Metadata-Flavor:Google header.")
+        if request.path != "/computeMetadata/v1/instance/service-accounts/default/token":
+            return "other", lambda: (404, "")
+        return "token", lambda: self._google.new_token(request.query["scopes"].split(","))
+
+    def spell(self, refusal, request):
+        return refusal.message
 
 
 def _normal(one):

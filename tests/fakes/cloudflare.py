@@ -15,8 +15,8 @@ TOKEN_FORM = re.compile(r"[-\w]{40}|cf[ua]t_\w{41,}")
 KEY_FORM = re.compile(r"[0-9a-f]{37}|cfk_\w{41,}")
 
 
-def refusal(status, code, message, headers=None):
-    errors = [{"code": code, "message": message}]
+def refusal(status, code, message, headers=None, cause=None):
+    errors = [{"code": code, "message": message} | ({"error_chain": [cause]} if cause else {})]
     return Refusal(status, {"success": False, "errors": errors, "result": None}, headers)
 
 
@@ -65,7 +65,8 @@ class FakeCloudflare(JsonService):
         if "Authorization" in request.headers:
             token = request.headers["Authorization"].removeprefix("Bearer ")
             if not TOKEN_FORM.fullmatch(token):
-                raise refusal(400, 6003, "Invalid request headers")
+                cause = {"code": 6111, "message": "Invalid format for Authorization header"}
+                raise refusal(400, 6003, "Invalid request headers", cause=cause)
             if token not in (self.token, self.read_only_token):
                 raise refusal(403, 9109, "Invalid access token")
             if token == self.read_only_token and request.method != "GET":

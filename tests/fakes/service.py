@@ -63,6 +63,7 @@ class FakeService:
     def __init__(self, host="127.0.0.1", port=0):
         self.calls = Counter()
         self.throttled = 0
+        self.headers = {}
         self.lock = threading.RLock()
         self._hooks = defaultdict(deque)
         self._crashes = []
@@ -144,6 +145,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response(status)
         self.send_header("Content-Type", self.server.fake.content_type)
         self.send_header("Content-Length", str(len(text.encode())))
+        for name, value in self.server.fake.headers.items():
+            self.send_header(name, value)
         self.end_headers()
         self.wfile.write(text.encode())
 

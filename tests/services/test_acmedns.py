@@ -5,6 +5,8 @@ import json
 from dataclasses import replace
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 
 from providers import (
     ConfigError,
@@ -126,6 +128,31 @@ async def test_an_account_without_fulldomain_works_as_with_cert_manager(server):
     short = {key: account[key] for key in ("username", "password", "subdomain")}
     async with connect(server, {DOMAIN: short}) as client:
         assert await client.delegation(through(account)) == account["fulldomain"]
+        assert await client.delegation(record(DOMAIN)) == f"_acme-challenge.{DOMAIN}"
+
+
+async def test_an_outdated_fulldomain_yields_to_the_cname(server):
+    account = server.register()
+    stale = account | {"fulldomain": f"{account['subdomain']}.old.{ZONE}"}
+    async with connect(server, {DOMAIN: stale}) as client:
+        assert await client.delegation(through(account)) == account["fulldomain"]
+
+
+@pytest.mark.parametrize("status", [307, 308])
+async def test_a_redirect_is_followed_only_to_the_same_host(server, status):
+    account, locations = server.register(), [f"{server.url}/update", "/api/update"]
+
+    async def redirect(request):
+        return web.Response(status=status, headers={"Location": locations.pop()})
+
+    async with RawTestServer(redirect) as front:
+        host = str(front.make_url(""))
+        async with connect(server, account, host) as client:
+            await client.add(ZONE, [one := through(account)])
+            locations.append(f"{server.url}/update".replace("127.0.0.1", "localhost"))
+            with pytest.raises(ConfigError, match="redirects to another host"):
+                await client.add(ZONE, [through(account)])
+    assert (server.values(account["fulldomain"]), server.calls["update"]) == ([one.value], 1)
 
 
 @pytest.mark.parametrize(

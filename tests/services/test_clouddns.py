@@ -1,5 +1,8 @@
 """Cloud DNS through google-cloud-dns, against a strict fake."""
 
+import json
+import socket
+
 import pytest
 
 from providers import (
@@ -15,9 +18,9 @@ from providers import (
 )
 from providers.builtin.clouddns import CloudDns, CloudDnsConfig
 from providers.testing import Conformance
-from tests.fakes.clouddns import FakeCloudDns, private_key
+from tests.fakes.clouddns import FakeCloudDns, FakeMetadata, private_key
 from tests.lab.bind import Bind, quoted
-from tests.provider_tools import ZONE, issuer_client, record, ref
+from tests.provider_tools import ZONE, issuer_client, record, ref, resolve_through
 
 WRITE, READ = "changes.create", "resourceRecordSets.list"
 
@@ -33,6 +36,11 @@ def ambient_key(monkeypatch, tmp_path):
 def bind(tmp_path_factory):
     with Bind(tmp_path_factory.mktemp("bind")) as server:
         yield server
+
+
+@pytest.fixture(autouse=True)
+def _resolver(bind, monkeypatch):
+    resolve_through(bind, monkeypatch)
 
 
 @pytest.fixture
@@ -126,15 +134,17 @@ async def test_a_big_batch_lists_the_zone_while_that_is_cheaper(google, page_siz
     assert (google.calls[READ], google.calls[WRITE], google.calls["token"]) == (reads, 2, 1)
 
 
-async def test_the_closest_public_zone_is_chosen_even_on_a_later_page(google):
+async def test_the_closest_delegated_public_zone_is_chosen_even_on_a_later_page(google):
     google.page_size = 2
     private, public = google.add_zone(ZONE, private=True), google.add_zone(ZONE)
     child = google.add_zone(f"sub.{ZONE}", publish=False)
-    outer, inner = record(), record(f"www.sub.{ZONE}")
+    orphan = google.add_zone(f"orphan.{ZONE}", publish=False)
+    google.seed(public, f"sub.{ZONE}", ["ns-cloud-b1.googledomains.test."], rdtype="NS")
+    outer, inner = record(f"www.orphan.{ZONE}"), record(f"www.sub.{ZONE}")
     async with connect(google) as client:
         await client.add(ZONE, [outer, inner])
         await client.add(ZONE, [outer])
-    assert public.at(outer.name) and child.at(inner.name) and not private.sets
+    assert public.at(outer.name) and child.at(inner.name) and not (private.sets or orphan.sets)
     assert google.calls["managedZones.list"] == 2
 
 
@@ -223,4 +233,55 @@ async def test_the_identity_of_the_process_is_used_only_when_allowed(google, zon
     with pytest.raises(AmbientCredentialsDenied, match="--issuer-ambient-credentials"):
         async with ambient(False):
             pass
+    assert len(zone.sets) == 1
+
+
+@pytest.fixture
+def proxy(monkeypatch):
+    """Every request but those to 127.0.0.1 would go here. It answers none."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        for name in ("http_proxy", "https_proxy"):
+            monkeypatch.setenv(name, f"http://127.0.0.1:{server.getsockname()[1]}")
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        yield
+        server.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            server.accept()
+
+
+def as_the_process(google):
+    context = {"endpoints": google.endpoints, "allow_ambient_credentials": True}
+    return issuer_client("clouddns", {"project": google.project}, **context)
+
+
+async def test_workload_identity_asks_only_for_a_token_and_not_through_the_proxy(
+    google, zone, proxy, monkeypatch, tmp_path
+):
+    with FakeMetadata(google, "127.0.0.2") as metadata:
+        monkeypatch.setenv("GCE_METADATA_HOST", metadata.url.removeprefix("http://"))
+        monkeypatch.setenv("CLOUDSDK_CONFIG", str(tmp_path))
+        monkeypatch.delenv("GOOGLE_APPLICATION_CREDENTIALS")
+        monkeypatch.delenv("NO_GCE_CHECK", raising=False)
+        metadata.fail("token", 403, "", "Permission 'iam.serviceAccounts.getAccessToken' denied")
+        async with as_the_process(google) as client:
+            with pytest.raises(CredentialsRefused, match="getAccessToken' denied"):
+                await client.add(ZONE, [record()])
+            await client.add(ZONE, [record()])
+            await client.add(ZONE, [record()])
+    assert (len(zone.sets), metadata.calls) == (2, {"token": 2})
+
+
+async def test_a_federated_identity_looks_up_no_project(google, zone, proxy, ambient_key, tmp_path):
+    (tmp_path / "token").write_text(google.federated_token)
+    pool = "projects/123/locations/global/workloadIdentityPools/a/providers/b"
+    members = {
+        "type": "external_account",
+        "audience": f"//iam.googleapis.com/{pool}",
+        "subject_token_type": "urn:ietf:params:oauth:token-type:jwt",
+        "token_url": google.token_url,
+        "credential_source": {"file": str(tmp_path / "token")},
+    }
+    ambient_key.write_text(json.dumps(members))
+    async with as_the_process(google) as client:
+        await client.add(ZONE, [record()])
     assert len(zone.sets) == 1

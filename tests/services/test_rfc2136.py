@@ -185,10 +185,19 @@ async def test_a_silent_or_closed_server_is_named(bind, monkeypatch):
         ({"tsigKeyName": "a..b"}, "tsigKeyName is not"),
         ({"tsigAlgorithm": "rsa"}, "one of HMACMD5"),
         ({"protocol": "quic"}, "UDP or TCP"),
-        ({"secret": "not base64!"}, "must be base64"),
+        ({"secret": "not base64!"}, "must be base64.*undone once too often"),
+        ({"secret": 'key "a" {\n algorithm hmac-sha256;\n secret "YWJj";\n};'}, "tsig-keygen"),
+        ({"secret": "dns_rfc2136_name = a\r\ndns_rfc2136_secret = YWJj"}, "certbot's"),
     ],
 )
 async def test_a_bad_setting_is_named(bind, overrides, complaint):
     with pytest.raises(ConfigError, match=complaint):
         async with connect(bind, **overrides):
+            pass
+
+
+async def test_a_key_whose_base64_was_undone_by_kubernetes_is_named_for_that(bind):
+    settings = bind.rfc2136({"tsigSecretSecretRef": ref("tsig")})
+    with pytest.raises(ConfigError, match=r"key tsig of Secret credentials.*undone once too often"):
+        async with issuer_client("rfc2136", settings, {"tsig": bytes(range(200, 232))}):
             pass

@@ -26,7 +26,7 @@ from tests.fakes.route53 import FakeRoute53, RecordSet
 from tests.fakes.service import Bucket, Refusal
 from tests.fakes.sts import PARTITIONS
 from tests.lab.bind import Bind, quoted
-from tests.provider_tools import ZONE, digest, issuer_client, record, ref
+from tests.provider_tools import ZONE, digest, issuer_client, record, ref, resolve_through
 
 WRITE, READ, ZONES = "ChangeResourceRecordSets", "ListResourceRecordSets", "ListHostedZonesByName"
 
@@ -44,6 +44,11 @@ def _no_real_aws(monkeypatch):
 def bind(tmp_path_factory):
     with Bind(tmp_path_factory.mktemp("bind")) as server:
         yield server
+
+
+@pytest.fixture(autouse=True)
+def _resolver(bind, monkeypatch):
+    resolve_through(bind, monkeypatch)
 
 
 @pytest.fixture
@@ -277,11 +282,46 @@ async def test_the_closest_public_zone_is_chosen_even_on_a_later_page(aws):
         aws.add_zone(f"a{number}.{ZONE}", publish=False)
     aws.add_zone(f"sub.{ZONE}", private=True)
     child = aws.add_zone(f"sub.{ZONE}", publish=False)
+    aws.seed(public, f"sub.{ZONE}", ["ns-1.awsdns.test."], rdtype="NS")
     outer, inner = record(f"notsub.{ZONE}"), record(f"www.sub.{ZONE}")
     async with with_keys(aws) as client:
         assert await client.in_sync(ZONE, await client.add(ZONE, [outer, inner]))
     assert public.at(outer.name) and child.at(inner.name)
-    assert (len(public.sets), len(private.sets), aws.calls[ZONES]) == (1, 0, 2)
+    assert (len(public.sets), len(private.sets), aws.calls[ZONES]) == (2, 0, 2)
+
+
+async def test_a_child_zone_counts_only_once_its_parent_delegates_to_it(aws, zone):
+    children = [aws.add_zone(f"sub.{ZONE}", publish=False) for _ in range(2)]
+    for child in children:
+        aws.seed(child, f"sub.{ZONE}", [f"{child.id}.awsdns.test."], rdtype="NS")
+    before, after = record(f"a.sub.{ZONE}"), record(f"b.sub.{ZONE}")
+    async with with_keys(aws) as client:
+        await client.add(ZONE, [before])
+    aws.seed(zone, f"sub.{ZONE}", [f"{children[1].id.lower()}.awsdns.test"], rdtype="NS")
+    async with with_keys(aws) as client:
+        await client.add(ZONE, [after])
+    held = [[bool(z.at(one.name)) for z in (zone, *children)] for one in (before, after)]
+    assert held == [[True, False, False], [False, False, True]]
+
+
+async def test_of_two_public_zones_of_one_name_the_one_in_dns_is_chosen(aws, bind):
+    stale, live = aws.add_zone(ZONE, publish=False), aws.add_zone(ZONE)
+    aws.seed(stale, ZONE, ["ns-1.awsdns.test."], rdtype="NS")
+    aws.seed(live, ZONE, [each.to_text() for each in bind.rrset(ZONE, "NS")], rdtype="NS")
+    async with with_keys(aws) as client:
+        await client.add(ZONE, [one := record()])
+    assert bind.txt(one.name) == [one.value]
+
+
+async def test_any_error_of_aws_and_an_empty_key_keep_their_cause(aws, zone):
+    aws.fail(READ, 403, "OptInRequired", "The access key needs a subscription for the service")
+    async with with_keys(aws) as client:
+        with pytest.raises(ProviderError, match=r"OptInRequired\): The access key needs a subscr"):
+            await client.add(ZONE, [record()])
+    settings = {"accessKeyIDSecretRef": ref("id"), "secretAccessKeySecretRef": ref("key")}
+    with pytest.raises(ConfigError, match="key id of Secret credentials is empty"):
+        async with issuer_client("route53", settings, {"id": "", "key": ""}):
+            pass
 
 
 async def test_a_private_child_does_not_hide_the_public_parent(aws, zone):

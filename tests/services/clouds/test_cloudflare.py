@@ -127,6 +127,7 @@ async def test_a_zone_that_was_made_anew_is_found_on_the_next_try(cloud, client,
     [
         ({"apiTokenSecretRef": "x" * 40}, "Invalid access token"),
         ({"apiTokenSecretRef": FakeCloudflare.read_only_token}, "DNS:Edit"),
+        ({"apiTokenSecretRef": KEY}, r"headers \(6003\): Invalid format for Authorization header"),
         ({"apiTokenSecretRef": KEY}, "a global key in apiKeySecretRef"),
         ({"apiKeySecretRef": TOKEN, "email": EMAIL}, "A token belongs in apiTokenSecretRef"),
     ],
