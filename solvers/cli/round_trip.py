@@ -11,7 +11,8 @@ import click
 from prometheus_client import CollectorRegistry
 
 from solvers.clock import Clock
-from solvers.dns01 import Account, Entry, Publication, challenge_name
+from solvers.dns01 import Entry, Publisher, challenge_name
+from solvers.model.outcomes import Done, Failing, Waiting
 from solvers.model.reasons import Fault, Reason
 from solvers.model.text import printable
 from solvers.standalone.errors import SetupError
@@ -50,97 +51,97 @@ async def _try(zones: ZoneRouter, name: str, timeout: float, interrupted: asynci
     except Fault as blocked:
         return _fail(str(blocked))
     account = opened[0][0].account
-    publications = [publication for _, publication in opened][
-        : account.capabilities.values_per_name
-    ]
+    publishers = [publisher for _, publisher in opened][: account.capabilities.values_per_name]
+    for _, unused in opened[len(publishers) :]:
+        unused.close()
     try:
-        passed = await _show(account, publications, timeout, interrupted)
+        passed = await _show(publishers, timeout, interrupted)
     finally:
-        removed = await asyncio.gather(*(_remove(account, one) for one in publications))
+        removed = await asyncio.gather(*map(_remove, publishers))
     if not (passed and all(removed)):
         return False
     if not account.capabilities.can_delete:
         _say("ok", f"{account.name} cannot delete. Later challenges overwrite the values.")
         return True
-    return await _see_gone(publications, timeout, interrupted)
+    return await _see_gone(publishers, timeout, interrupted)
 
 
-async def _show(
-    account: Account, publications: list[Publication], timeout: float, interrupted: asyncio.Event
-) -> bool:
+async def _show(publishers: list[Publisher], timeout: float, interrupted: asyncio.Event) -> bool:
     started = time.monotonic()
-    work = asyncio.create_task(_publish(account, publications))
+    work = asyncio.create_task(_publish(publishers))
     stop = asyncio.create_task(interrupted.wait())
     await asyncio.wait([work, stop], timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
     work.cancel()
     stop.cancel()
     try:
-        await work
-    except Fault as blocked:
-        return _fail(str(blocked))
+        if failure := await work:
+            return _fail(_text(failure))
     except asyncio.CancelledError:
         cause = "Interrupted." if interrupted.is_set() else f"Not ready within {timeout:g} s."
         return _fail(cause)
-    if warning := publications[0].warning:
-        _say("warning", str(warning))
+    if warning := publishers[0].memory.warning:
+        _say("warning", _text(warning))
     _say("ok", f"A CA would find the values after {time.monotonic() - started:.1f} s.")
     return True
 
 
-async def _publish(account: Account, publications: list[Publication]) -> None:
+async def _publish(publishers: list[Publisher]) -> Failing | None:
+    said: list[str] = []
+    failures = 0
+    while blocker := await _advance(publishers):
+        if isinstance(blocker, Failing) and blocker.reason is not Reason.RECORD_NOT_VISIBLE:
+            failures += 1
+            if failures >= _TRIES.get(blocker.reason, 1):
+                return blocker
+        if _text(blocker) not in said:
+            said.append(_text(blocker))
+            _say("waiting", _text(blocker))
+        await asyncio.sleep(blocker.retry_after or 1.0)
+    return None
+
+
+async def _advance(publishers: list[Publisher]) -> Waiting | Failing | None:
     """One after the other, which shows up a provider whose second write replaces the first."""
 
     async def announce(entry: Entry) -> None:
         # If the process is killed, this line is the only note of what to remove.
-        _say("adding", f"{entry}, through {account.name}")
+        _say("adding", f"{entry}, through {publishers[0].account.name}")
 
-    said: list[str] = []
-    failures = 0
-    while True:
-        try:
-            for publication in publications:
-                await publication.publish(account, announce)
-            # Each waits for the other to be seen, so one's wait must not hold up the other's check.
-            checks = (publication.verify() for publication in publications)
-            for failure in filter(None, await asyncio.gather(*checks, return_exceptions=True)):
-                raise failure
-            return
-        except Fault as blocked:
-            if blocked.reason.is_fault and blocked.reason is not Reason.RECORD_NOT_VISIBLE:
-                failures += 1
-                if failures >= _TRIES.get(blocked.reason, 1):
-                    raise
-            if str(blocked) not in said:
-                said.append(str(blocked))
-                _say("waiting", str(blocked))
-            await asyncio.sleep(blocked.retry_after or 1.0)
+    for publisher in publishers:
+        if not isinstance(outcome := await publisher.publish(announce), Done):
+            return outcome
+    # Each waits for the other to be seen, so one's wait must not hold up the other's check.
+    outcomes = await asyncio.gather(*(publisher.confirm() for publisher in publishers))
+    return next((outcome for outcome in outcomes if not isinstance(outcome, Done)), None)
 
 
-async def _remove(account: Account, publication: Publication) -> bool:
+async def _remove(publisher: Publisher) -> bool:
     for tries_left in reversed(range(_REMOVAL_TRIES)):
-        try:
-            await publication.withdraw(account)
+        if isinstance(outcome := await publisher.withdraw(), Done):
             break
-        except Fault as blocked:
-            if not tries_left:
-                return _fail(f"Remove {publication.entry} by hand. {blocked}")
-            await asyncio.sleep(min(blocked.retry_after or 1.0, _LONGEST_REMOVAL_PAUSE))
-    if publication.may_land_late:
-        return _fail(f"A write timed out. Check later for {publication.entry}.")
+        if not tries_left:
+            return _fail(f"Remove {publisher.memory.entry} by hand. {_text(outcome)}")
+        await asyncio.sleep(min(outcome.retry_after or 1.0, _LONGEST_REMOVAL_PAUSE))
+    if publisher.memory.timed_out:
+        return _fail(f"A write timed out. Check later for {publisher.memory.entry}.")
     return True
 
 
 async def _see_gone(
-    publications: list[Publication], timeout: float, interrupted: asyncio.Event
+    publishers: list[Publisher], timeout: float, interrupted: asyncio.Event
 ) -> bool:
     deadline = time.monotonic() + timeout
-    for publication in publications:
-        while await publication.is_visible() is not False:
+    for publisher in publishers:
+        while not await publisher.is_gone():
             if interrupted.is_set() or time.monotonic() > deadline:
-                return _fail(f"After its removal, DNS may still show {publication.entry}.")
+                return _fail(f"After its removal, DNS may still show {publisher.memory.entry}.")
             await asyncio.sleep(1.0)
     _say("ok", "The values were removed, and DNS no longer shows them.")
     return True
+
+
+def _text(outcome: Waiting | Failing) -> str:
+    return f"{outcome.reason}: {outcome.message}"
 
 
 def _fail(text: str) -> bool:

@@ -13,7 +13,6 @@ from solvers.acme.wire import HttpsWire
 from solvers.clock import Clock
 from solvers.controller.accounts import Accounts, OpenWire
 from solvers.controller.cluster import Cluster
-from solvers.controller.dns01.holds import LATE_WRITE_SECONDS
 from solvers.controller.dns01.solver import Dns01Solver
 from solvers.controller.events import Events
 from solvers.controller.http01.solver import Http01Solver
@@ -33,6 +32,7 @@ from solvers.model.challenge import Source, Type
 from solvers.model.leader_notices import STANDING_DOWN_ANNOTATION
 from solvers.model.resources import ChallengeObject
 from solvers.model.settings import Settings
+from solvers.rules.record import LATE_WRITE_LANDS_WITHIN
 
 log = structlog.get_logger()
 
@@ -111,7 +111,9 @@ class Controller:
                     self._election.hold(), self._lead(unclean_takeover=not clean)
                 )
                 # The next leader must also hear of calls that the one before us left under way.
-                clean = finished and (clean or self._clock.monotonic() - began > LATE_WRITE_SECONDS)
+                clean = finished and (
+                    clean or self._clock.monotonic() - began > LATE_WRITE_LANDS_WITHIN
+                )
             if self._stopping.is_set():
                 await self._election.resign(clean=bool(clean))
             else:

@@ -5,18 +5,20 @@ import math
 from collections import deque
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 from prometheus_client import Counter
 
 from providers import TxtRecord
-from providers.errors import ProviderError, ProviderTimeout, RecordRejected, Throttled
+from providers.errors import ProviderError, RecordRejected, Throttled
 from providers.host.runtime import Client
 from solvers.clock import Clock
 from solvers.dns01.failures import blocked_by, delay_after, jitter
+from solvers.model.outcomes import DONE, Failing, Outcome, Waiting
 from solvers.model.reasons import Fault, Reason
+from solvers.model.txt_actions import Receipt
+from solvers.model.txt_memory import Verb
 
-Action = Literal["add", "remove"]
 ResultT = TypeVar("ResultT")
 
 _QUIET = 0.02
@@ -41,27 +43,18 @@ class Change:
     failure: Fault | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Outcome:
-    """What became of a batch. Its records share one jitter, so that they return as one batch."""
-
-    change: Change | None = None
-    error: ProviderError | None = None
-    size: int = 1
-    jitter: float = 1.0
-
-
 @dataclass(slots=True)
-class _Job:
+class Job:
     record: TxtRecord
-    wanted: Callable[[], bool]
-    done: asyncio.Future[Outcome]
+    done: asyncio.Future[tuple[Receipt, Change | None]]
     queued_at: float
+    wanted: bool = True
+    """It is dropped, as a success, unless still wanted when its turn comes."""
 
 
 @dataclass(slots=True)
 class _Zone:
-    queues: dict[tuple[Action, int], deque[_Job]] = field(default_factory=dict)
+    queues: dict[tuple[Verb, int], deque[Job]] = field(default_factory=dict)
     worker: asyncio.Task[None] | None = None
 
 
@@ -89,19 +82,13 @@ class Account:
         self._last_queued = -math.inf
 
     def submit(
-        self,
-        action: Action,
-        zone: str,
-        record: TxtRecord,
-        wanted: Callable[[], bool],
-        batch_limit: int | None = None,
-    ) -> asyncio.Future[Outcome]:
-        """Queue a write. It is dropped, as a success, unless still `wanted` when its turn comes."""
+        self, action: Verb, zone: str, record: TxtRecord, batch_limit: int | None = None
+    ) -> Job:
         now = self._clock.monotonic()
         in_burst = now - self._last_queued < _BURST_ENDS_AFTER
         self._burst_size = self._burst_size + 1 if in_burst else 1
         self._last_queued = now
-        job = _Job(record, wanted, asyncio.get_running_loop().create_future(), now)
+        job = Job(record, asyncio.get_running_loop().create_future(), now)
         size = max(
             1, min(batch_limit or self.capabilities.batch_size, self.capabilities.batch_size)
         )
@@ -109,9 +96,9 @@ class Account:
         pending.queues.setdefault((action, size), deque()).append(job)
         if pending.worker is None:
             pending.worker = asyncio.create_task(self._work_off(zone, pending))
-        return job.done
+        return job
 
-    async def require_in_sync(self, change: Change) -> None:
+    async def sync_of(self, change: Change) -> Outcome:
         """However many records wait for a change, it is polled on one schedule."""
         if not change.in_sync and self._clock.monotonic() >= change.next_poll:
             change.polls += 1
@@ -126,14 +113,13 @@ class Account:
             finally:
                 cap = 60.0 if change.failure or change.polls > 60 else 4.0
                 change.next_poll = self._clock.monotonic() + delay_after(change.polls, 0.5, cap)
-        if not change.in_sync:
-            wait = (
-                0.25 if change.next_poll == math.inf else change.next_poll - self._clock.monotonic()
-            )
-            why = change.failure or Fault(
-                Reason.SETTLING, f"Waiting for {self.name} to report the change on all its servers."
-            )
-            raise Fault(why.reason, why.message, wait)
+        if change.in_sync:
+            return DONE
+        wait = 0.25 if change.next_poll == math.inf else change.next_poll - self._clock.monotonic()
+        if change.failure:
+            return Failing(change.failure.reason, change.failure.message, wait)
+        message = f"Waiting for {self.name} to report the change on all its servers."
+        return Waiting(Reason.SETTLING, message, wait)
 
     async def close(self) -> None:
         workers = [zone.worker for zone in self._zones.values() if zone.worker]
@@ -143,7 +129,7 @@ class Account:
         await self.client.close()
 
     async def _work_off(self, zone: str, pending: _Zone) -> None:
-        batch: list[_Job] = []
+        batch: list[Job] = []
         try:
             while pending.queues:
                 due, (action, size) = min(
@@ -160,9 +146,12 @@ class Account:
         finally:
             del self._zones[zone]
             abandoned = [*batch, *(job for jobs in pending.queues.values() for job in jobs)]
-            _finish(abandoned, Outcome(error=ProviderTimeout("The provider's call was abandoned.")))
+            _finish(
+                abandoned,
+                Receipt(Fault(Reason.PROVIDER_TIMEOUT, "The provider's call was abandoned.")),
+            )
 
-    def _due(self, jobs: deque[_Job], size: int) -> float:
+    def _due(self, jobs: deque[Job], size: int) -> float:
         """Records arrive one by one. The larger the burst, the longer a paced account gathers."""
         if len(jobs) >= size:
             return jobs[0].queued_at
@@ -174,9 +163,9 @@ class Account:
             jobs[0].queued_at + min(quiet * _WINDOW_IN_QUIETS, _MAX_WINDOW),
         )
 
-    async def _write(self, action: Action, zone: str, jobs: list[_Job]) -> None:
+    async def _write(self, action: Verb, zone: str, jobs: list[Job]) -> None:
         async def send() -> str | None:
-            records = [job.record for job in jobs if job.wanted()]
+            records = [job.record for job in jobs if job.wanted]
             # Providers refuse a batch that holds one value twice.
             records = list({(record.name, record.value): record for record in records}.values())
             if records and action == "add":
@@ -185,8 +174,8 @@ class Account:
                 await self.client.remove(zone, records)
             return None
 
-        if not any(job.wanted() for job in jobs):
-            _finish(jobs, Outcome())
+        if not any(job.wanted for job in jobs):
+            _finish(jobs, Receipt())
             return
         try:
             change_id = await self._call(action, send)
@@ -195,9 +184,13 @@ class Account:
                 await self._write(action, zone, jobs[: len(jobs) // 2])
                 await self._write(action, zone, jobs[len(jobs) // 2 :])
             else:
-                _finish(jobs, Outcome(None, error.with_traceback(None), len(jobs), jitter()))
+                fault = blocked_by(
+                    error, error.retry_after if isinstance(error, Throttled) else None
+                )
+                _finish(jobs, Receipt(fault, batch_size=len(jobs), jitter=jitter()))
         else:
-            _finish(jobs, Outcome(Change(zone, change_id) if change_id else None))
+            change = Change(zone, change_id) if change_id else None
+            _finish(jobs, Receipt(signalled=change is not None), change)
 
     async def _call(self, call: str, send: Callable[[], Awaitable[ResultT]]) -> ResultT:
         while True:
@@ -231,7 +224,7 @@ class Account:
                 self._next_call = self._clock.monotonic() + 1 / rate
 
 
-def _finish(jobs: list[_Job], outcome: Outcome) -> None:
+def _finish(jobs: list[Job], receipt: Receipt, change: Change | None = None) -> None:
     for job in jobs:
         if not job.done.done():
-            job.done.set_result(outcome)
+            job.done.set_result((receipt, change))

@@ -1,7 +1,7 @@
 """The one object that a process needs for DNS-01."""
 
-import math
-from collections.abc import Callable
+import asyncio
+from collections.abc import Callable, Hashable
 from functools import lru_cache
 from weakref import WeakKeyDictionary
 
@@ -10,14 +10,25 @@ from prometheus_client import CollectorRegistry, Counter
 
 from providers.host.runtime import Client
 from solvers.clock import Clock
-from solvers.dns01.account import Account
-from solvers.dns01.ledger import Ledger, Visit
-from solvers.dns01.publication import Publication
+from solvers.dns01.account import Account, Change, Job
+from solvers.dns01.ledger import Ledger
+from solvers.dns01.placement import place
+from solvers.dns01.survey import survey
 from solvers.dns01.transport import Transport
 from solvers.dns01.view import View
 from solvers.model.dns01_options import Dns01Settings, Server
-from solvers.model.dns_names import canonical
-from solvers.model.journal import Entry
+from solvers.model.outcomes import DONE
+from solvers.model.reasons import Fault
+from solvers.model.txt_actions import (
+    AskInSync,
+    ChangeRecord,
+    Dns01Action,
+    Locate,
+    Look,
+    ReadValues,
+    Receipt,
+)
+from solvers.model.txt_memory import Shown
 
 _VIEWS_KEPT = 256
 _COUNTERS: WeakKeyDictionary[CollectorRegistry, Counter] = WeakKeyDictionary()
@@ -33,37 +44,51 @@ class Engine:
         may_write: Callable[[], bool] = lambda: True,
         authoritative_port: int = 53,
     ) -> None:
-        self._clock = clock
+        self.clock = clock
         self._may_write = may_write
         self._authoritative_port = authoritative_port
         self._transport = Transport(clock)
-        self._ledger = Ledger(clock)
+        self.ledger = Ledger(clock)
+        self._jobs: dict[Hashable, Job] = {}
+        self._changes: dict[Hashable, Change] = {}
         self._view_through = lru_cache(_VIEWS_KEPT)(self._new_view)
         self._calls = _calls_counter(registry)
 
     def account(self, name: str, client: Client) -> Account:
         """Make one for each set of credentials. Closing it closes the client."""
-        return Account(name, client, self._clock, self._calls, self._may_write)
+        return Account(name, client, self.clock, self._calls, self._may_write)
 
-    def open(self, name: str, value: str, settings: Dns01Settings, realm: str = "") -> Publication:
-        """`name` is the one that the CA asks for. Raises ValueError if it is not a DNS name.
+    async def execute(
+        self,
+        key: Hashable,
+        action: Dns01Action,
+        account: Account | None,
+        patience: float | None = None,
+    ) -> object:
+        """The action's result, or its `Fault`. A write stays queued if the caller gives up."""
+        try:
+            match action:
+                case Look():
+                    return await survey(self.view(action.settings), action.entry)
+                case ReadValues():
+                    return Shown(await self.view(action.settings).values(action.name))
+                case Locate(wanted) if account:
+                    view = self.view(wanted.settings)
+                    return await place(view, account, wanted.origin, wanted.value, wanted.settings)
+                case ChangeRecord() if account:
+                    return await self._change(key, action, account, patience)
+                case AskInSync() if account:
+                    change = self._changes.get(key)
+                    return await account.sync_of(change) if change else DONE
+        except Fault as fault:
+            return Fault(fault.reason, fault.message, fault.retry_after)
+        raise AssertionError(f"cannot carry out {type(action).__name__}")
 
-        `realm` names the service that is written to. Those who use a service of their own for
-        someone else's name take none of its slots, and cannot lengthen its waits.
-        """
-        name = canonical(name)
-        return Publication(self._clock, self._ledger, self.view, name, value, settings, realm)
-
-    def resume(self, entry: Entry, settings: Dns01Settings, realm: str = "") -> Publication:
-        """Take up a stored entry. Resume them all before using any: they share values and slots."""
-        publication = self.open(entry.origin, entry.value, settings, realm)
-        publication.recall(entry)
-        return publication
-
-    def recall_visit(self, entry: Entry, cached_for: float, realm: str = "") -> None:
-        """Restore the `cached_for` of a publication that was closed before a restart."""
-        visit = Visit(realm, entry.value, -math.inf, self._clock.monotonic(), cached_for)
-        self._ledger.note_visit(entry.name, visit)
+    def forget(self, key: Hashable) -> None:
+        self.ledger.forget(key)
+        self._changes.pop(key, None)
+        if job := self._jobs.pop(key, None):
+            job.wanted = False
 
     def view(self, settings: Dns01Settings) -> View:
         return self._view_through(settings.nameservers, settings.recursive_only)
@@ -71,10 +96,29 @@ class Engine:
     async def close(self) -> None:
         await self._transport.close()
 
+    async def _change(
+        self, key: Hashable, action: ChangeRecord, account: Account, patience: float | None
+    ) -> Receipt | None:
+        if key not in self._jobs:
+            entry = action.entry
+            self._jobs[key] = account.submit(
+                action.verb, entry.zone, entry.record, action.batch_limit
+            )
+        job = self._jobs[key]
+        job.wanted = not action.called_off
+        await asyncio.wait([job.done], timeout=patience)
+        if not job.done.done():
+            return None
+        self._jobs.pop(key, None)
+        receipt, change = job.done.result()
+        if change:
+            self._changes[key] = change
+        return receipt
+
     def _new_view(self, nameservers: tuple[str, ...], recursive_only: bool) -> View:
         resolvers = [Server.parse(text) for text in nameservers] or _system_resolvers()
         return View(
-            self._transport, self._clock, resolvers, recursive_only, self._authoritative_port
+            self._transport, self.clock, resolvers, recursive_only, self._authoritative_port
         )
 
 

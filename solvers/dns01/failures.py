@@ -6,7 +6,6 @@ import re
 from providers.errors import ProviderError
 from solvers.model.reasons import Fault, Reason
 
-_FIRST_DELAY = 2.0
 _MAX_DELAY = 60.0
 _VOLATILE = re.compile(
     r"""
@@ -36,7 +35,5 @@ def jitter() -> float:
     return random.uniform(1.0, 1.25)
 
 
-def delay_after(
-    failures: int, first: float = _FIRST_DELAY, cap: float = _MAX_DELAY, spread: float = 1.0
-) -> float:
-    return min(first * spread * 2.0 ** min(failures - 1, 30), cap)
+def delay_after(failures: int, first: float, cap: float = _MAX_DELAY) -> float:
+    return min(first * 2.0 ** min(failures - 1, 30), cap)

@@ -1,78 +1,72 @@
-"""What the values at one name must know of each other, across all accounts and namespaces."""
+"""Each value's memory, by name, so that the values at one name can see each other."""
 
-import math
-from collections import defaultdict
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Hashable
+
+from msgspec.structs import replace
 
 from solvers.clock import Clock
-from solvers.dns01.slots import SPACING, Slots
-
-if TYPE_CHECKING:
-    from solvers.dns01.publication import Publication
-
-# Resolvers count in whole seconds, and still serve a record in the second in which it expires.
-CACHE_SLACK = 1.5
-
-
-class Visit(NamedTuple):
-    """The CA was sent to a name for `value`. Its resolver may keep what it saw for `ttl`."""
-
-    realm: str
-    value: str
-    began: float
-    ended: float
-    ttl: float
+from solvers.model.txt_memory import Around, Dns01Memory, Occupancy
+from solvers.rules import record
 
 
 class Ledger:
+    """It has no capacity, so nobody can push another out. An entry goes when its use is over."""
+
     def __init__(self, clock: Clock) -> None:
+        self.memories: dict[Hashable, Dns01Memory] = {}
         self._clock = clock
-        self._open: defaultdict[str, set[Publication]] = defaultdict(set)
-        self._visits: dict[str, list[Visit]] = {}
-        self._slots: dict[tuple[str, str], Slots] = {}
+        self._keys_at: dict[str, dict[Hashable, None]] = {}
+        self._occupancy: dict[str, dict[str, Occupancy]] = {}
 
-    def enter(self, name: str, publication: "Publication") -> None:
-        self._open[name].add(publication)
+    def around(self, key: Hashable, memory: Dns01Memory) -> Around:
+        keys = {other: None for name in _names(memory) for other in self._keys_at.get(name, ())}
+        peers = tuple(self.memories[other] for other in keys if other != key)
+        occupancy = None
+        if memory.wanted and memory.placed and memory.placed.slot:
+            occupancy = self._occupancy.get(memory.placed.slot, {}).get(memory.wanted.realm)
+        return Around(peers, occupancy, self.memories.get(key))
 
-    def leave(self, name: str, publication: "Publication") -> None:
-        self._open[name].discard(publication)
-        if not self._open[name]:
-            del self._open[name]
+    def note(self, key: Hashable, memory: Dns01Memory) -> None:
+        if memory is (before := self.memories.get(key)) or not memory.wanted:
+            return
+        self.memories[key] = memory
+        names = _names(memory)
+        for name in names:
+            self._keys_at.setdefault(name, {})[key] = None
+        for name in _names(before) if before else ():
+            if name not in names:
+                self._leave(name, key)
+        if (held := memory.occupancy) and held.name in names:
+            by_realm = self._occupancy.setdefault(held.name, {})
+            if held.version > by_realm.setdefault(memory.wanted.realm, held).version:
+                by_realm[memory.wanted.realm] = held
 
-    def others(self, name: str, publication: "Publication") -> list["Publication"]:
-        return [other for other in self._open.get(name, ()) if other is not publication]
-
-    def slots(self, realm: str, name: str) -> Slots:
-        return self._slots.setdefault((realm, name), Slots(name))
-
-    def drop_slots_if_idle(self, realm: str, name: str) -> None:
-        def drop() -> None:
-            slots = self._slots.get((realm, name))
-            if slots and slots.is_empty and slots.next_write <= self._clock.monotonic():
-                del self._slots[realm, name]
-
-        self._clock.call_later(2 * SPACING, drop)
-
-    def visits(self, name: str) -> list[Visit]:
+    def forget(self, key: Hashable) -> None:
+        """What it leaves in the CA's cache, or in a slot, stays known for as long as it matters."""
+        if not (memory := self.memories.get(key)):
+            return
         now = self._clock.monotonic()
-        return [visit for visit in self._visits.get(name, ()) if now < visit.ended + visit.ttl]
+        trace = replace(record.leave(memory, now), touched=False, call=None, late_until=None)
+        until = max(trace.cached_until, trace.occupancy.next_write if trace.occupancy else now)
+        if until > now:
+            self.note(nameless := object(), trace)
+            self._clock.call_later(until - now, lambda: self._drop(nameless))
+        self._drop(key)
 
-    def stale_until(self, name: str, waiter: Visit, under_way: list[Visit]) -> float:
-        """When no resolver can still hold a set that lacks `waiter.value`, there since `began`."""
-        return max(
-            (
-                min(visit.ended, waiter.began)
-                # Anyone can name any record, so a stranger's word on the TTL counts for nothing.
-                + max(waiter.ttl, visit.ttl if visit.realm == waiter.realm else 0)
-                for visit in self.visits(name) + under_way
-                if visit.began < waiter.began and visit.value != waiter.value
-            ),
-            default=-math.inf,
-        )
+    def _drop(self, key: Hashable) -> None:
+        for name in _names(self.memories.pop(key)):
+            self._leave(name, key)
 
-    def note_visit(self, name: str, visit: Visit) -> None:
-        visits = [*self.visits(name), visit]
-        self._visits.pop(name, None)
-        while self._visits and not self.visits(oldest := next(iter(self._visits))):
-            del self._visits[oldest]
-        self._visits[name] = visits
+    def _leave(self, name: str, key: Hashable) -> None:
+        del self._keys_at[name][key]
+        if not self._keys_at[name]:
+            del self._keys_at[name]
+            self._occupancy.pop(name, None)
+
+
+def _names(memory: Dns01Memory) -> dict[str, None]:
+    names = {memory.wanted.origin: None} if memory.wanted else {}
+    for entry in (memory.entry, memory.placed):
+        if entry:
+            names[entry.name] = None
+    return names

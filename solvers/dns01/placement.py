@@ -9,10 +9,12 @@ from providers.errors import ProviderError
 from solvers.dns01.account import Account
 from solvers.dns01.failures import blocked_by
 from solvers.dns01.view import Node, View
-from solvers.model.dns01_options import Dns01Settings
+from solvers.model.dns01_options import MAX_SECONDS, Dns01Settings
 from solvers.model.dns_names import PREFIX, is_within
 from solvers.model.journal import Entry
+from solvers.model.outcomes import Failing
 from solvers.model.reasons import Fault, Reason
+from solvers.model.txt_actions import Placement
 
 MAX_CNAMES = 8
 
@@ -40,10 +42,9 @@ class Chain:
 
 async def place(
     view: View, account: Account, origin: str, value: str, settings: Dns01Settings
-) -> tuple[Entry, Fault | None]:
-    """The entry, and a warning if writing it has a side effect."""
+) -> Placement:
     capabilities = account.capabilities
-    ttl = capabilities.ttl if settings.ttl is None else settings.ttl
+    ttl = min(capabilities.ttl, MAX_SECONDS) if settings.ttl is None else settings.ttl
     entry = Entry(origin, origin, settings.zone or "", value, ttl)
     has_slots = capabilities.values_per_name is not None
     try:
@@ -77,7 +78,7 @@ async def place(
         )
     if has_slots:
         entry = msgspec.structs.replace(entry, slot=entry.name)
-    return entry, await _shadow_warning(view, entry, chain.nodes.get(origin))
+    return Placement(entry, await _shadow_warning(view, entry, chain.nodes.get(origin)))
 
 
 def too_many_cnames(origin: str) -> Fault:
@@ -95,12 +96,12 @@ async def _delegation(account: Account, entry: Entry) -> str | None:
         raise blocked_by(error) from None
 
 
-async def _shadow_warning(view: View, entry: Entry, node: Node | None) -> Fault | None:
+async def _shadow_warning(view: View, entry: Entry, node: Node | None) -> Failing | None:
     domain = entry.record.domain
     if node and node.answered and entry.name == PREFIX + domain:
         with suppress(Fault):
             if await view.rests_on_wildcard(domain, node.zone):
-                return Fault(
+                return Failing(
                     Reason.WILDCARD_SHADOWED,
                     f"{domain} seems to resolve only through a wildcard, which stops covering it "
                     f"while the TXT record exists. Give {domain} a record of its own.",

@@ -119,10 +119,10 @@ class View:
             self._servers.forget(zone)
             raise
 
-    async def values(self, name: str) -> set[str] | None:
+    async def values(self, name: str) -> frozenset[str] | None:
         """Those that any server shows at exactly this name; None if none can be asked."""
         with suppress(Fault):
-            return {value for sighting in await self.read(name) for value in sighting.values}
+            return frozenset().union(*(sighting.values for sighting in await self.read(name)))
         return None
 
     async def _read_from(self, servers: Sequence[Server], name: str, kind: str) -> list[Sighting]:

@@ -3,6 +3,7 @@
 import ipaddress
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -79,3 +80,11 @@ class Dns01Settings:
         ):
             if seconds is not None and not 0 <= seconds <= MAX_SECONDS:
                 raise ValueError(f"the {setting} must be from 0 to {MAX_SECONDS} seconds")
+
+
+@lru_cache(256)
+def settings_of(
+    nameservers: tuple[str, ...], recursive_only: bool, follow_cnames: bool, check: bool
+) -> Dns01Settings:
+    """Each pass of each challenge asks for the same few."""
+    return Dns01Settings(nameservers, recursive_only, follow_cnames, check=check)

@@ -4,6 +4,7 @@ Every later release must read what this one writes. Add only optional fields; an
 needs a new FORMAT_VERSION and a migration.
 """
 
+import re
 import sys
 from collections.abc import Mapping
 from enum import StrEnum
@@ -14,13 +15,15 @@ import msgspec
 
 from providers.api import TxtRecord
 from solvers.model.challenge import Source, Type
-from solvers.model.dns01_options import Dns01Settings
-from solvers.model.dns_names import PREFIX
+from solvers.model.dns01_options import MAX_SECONDS, Dns01Settings, settings_of
+from solvers.model.dns_names import PATH_SEGMENT, PREFIX, require_askable
 from solvers.model.reasons import Fault, Reason
 from solvers.model.resources import Lease
+from solvers.model.text import printable
 
 FORMAT_VERSION = 1
 ANNOTATION = "acme-solver.io/journal"
+_TXT_VALUE = re.compile(r"[ -~]{1,512}")
 
 
 class Phase(StrEnum):
@@ -82,6 +85,15 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
     def record(self) -> TxtRecord:
         return TxtRecord(self.name, self.value, self.ttl, self.origin.removeprefix(PREFIX))
 
+    def validate(self) -> None:
+        """Raises ValueError for what no release has written."""
+        for name in (self.origin, self.name, self.zone or self.name, self.slot or self.name):
+            require_askable(name)
+        if not _TXT_VALUE.fullmatch(self.value):
+            raise ValueError("the value is not 1 to 512 printable ASCII characters")
+        if not 0 <= self.ttl <= MAX_SECONDS:
+            raise ValueError(f"the TTL is not from 0 to {MAX_SECONDS} seconds")
+
     def __str__(self) -> str:
         return f'{self.name}. TXT "{self.value}"' + (f" in zone {self.zone}" if self.zone else "")
 
@@ -123,6 +135,17 @@ class Dns01Entry(msgspec.Struct, rename="camel", frozen=True, omit_defaults=True
     cached_for: float | None = None
     """Seconds that the CA's resolver may hold the name, unless the accept and TTL say as much."""
 
+    def __post_init__(self) -> None:
+        self.record.validate()
+        choice = self.choice
+        # Each may become part of a path that is called with our token.
+        for segment in (choice.provider, choice.namespace, choice.webhook_group or "none"):
+            if not PATH_SEGMENT.fullmatch(segment):
+                raise ValueError(f"{printable(segment, 80)!r} is not a DNS name")
+        if not 0 <= (self.cached_for or 0) <= 2 * MAX_SECONDS:
+            raise ValueError("cachedFor is longer than any TTL, or negative")
+        _ = self.settings
+
     @classmethod
     def of(cls, choice: Choice, record: Entry, settings: Dns01Settings) -> "Dns01Entry":
         return cls(
@@ -137,8 +160,8 @@ class Dns01Entry(msgspec.Struct, rename="camel", frozen=True, omit_defaults=True
     @property
     def settings(self) -> Dns01Settings:
         """Those that cleanup needs."""
-        return Dns01Settings(
-            self.nameservers, self.recursive_only, self.follow_cnames, check=not self.unchecked
+        return settings_of(
+            self.nameservers, self.recursive_only, self.follow_cnames, not self.unchecked
         )
 
 

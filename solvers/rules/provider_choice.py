@@ -1,6 +1,5 @@
 """Reading a solver's `dns01` block and its issuer's annotations. No I/O."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
@@ -10,7 +9,8 @@ import msgspec
 
 from providers.host.binding import MAX_SETTINGS_BYTES
 from solvers.model.challenge import SETTING_PREFIX
-from solvers.model.dns01_options import Dns01Settings
+from solvers.model.dns01_options import Dns01Settings, settings_of
+from solvers.model.dns_names import PATH_SEGMENT
 from solvers.model.issuer import Issuer
 from solvers.model.journal import Choice
 from solvers.model.reasons import Fault, Reason
@@ -31,8 +31,6 @@ BUILT_IN_FIELDS = (
 _PROVIDER_FIELDS = (*BUILT_IN_FIELDS, "webhook")
 _COMMON_FIELDS = ("cnameStrategy", "nameservers")
 _WEBHOOK_FIELDS = ("groupName", "solverName", "config")
-_LABEL = r"[A-Za-z0-9]([-_A-Za-z0-9]{0,61}[A-Za-z0-9])?"
-_DNS_NAME = re.compile(rf"(?=.{{1,253}}\Z){_LABEL}(\.{_LABEL})*")
 
 
 def read_choice(block: Mapping[str, Any], issuer: Issuer) -> Choice:
@@ -55,7 +53,8 @@ def read_choice(block: Mapping[str, Any], issuer: Issuer) -> Choice:
     group, name = (_path_segment(config, field) for field in ("groupName", "solverName"))
     is_webhook = group != PLUGIN_GROUP
     return Choice(
-        name,
+        # client-go, and so cert-manager, puts a resource into the path in lower case.
+        name.lower() if is_webhook else name,
         config.get("config"),
         issuer.resource_namespace,
         issuer.namespaced,
@@ -81,7 +80,7 @@ def read_settings(
         nameservers, recursive_only = tuple(map(str, own)), True
         options.pop("dns01-nameservers", None)
     try:
-        base = _base_settings(nameservers, recursive_only, strategy == "Follow", check)
+        base = settings_of(nameservers, recursive_only, strategy == "Follow", check)
     except ValueError as error:
         where = "solver.dns01.nameservers" if own else "--dns01-recursive-nameservers"
         raise _invalid(where, str(error)) from None
@@ -92,13 +91,6 @@ def read_settings(
             where = f"The annotation {SETTING_PREFIX}{printable(name, 63)} on {issuer}"
             raise _invalid(where, str(error)) from None
     return base
-
-
-@lru_cache(256)
-def _base_settings(
-    nameservers: tuple[str, ...], recursive_only: bool, follow: bool, check: bool
-) -> Dns01Settings:
-    return Dns01Settings(nameservers, recursive_only, follow, check=check)
 
 
 @lru_cache(256)
@@ -125,7 +117,7 @@ def _with_option(settings: Dns01Settings, name: str, text: str) -> Dns01Settings
 def _path_segment(webhook: Mapping[str, Any], field: str) -> str:
     # It becomes part of a path that is called with our token.
     text = webhook.get(field)
-    if not isinstance(text, str) or not _DNS_NAME.fullmatch(text):
+    if not isinstance(text, str) or not PATH_SEGMENT.fullmatch(text):
         raise _invalid(f"solver.dns01.webhook.{field}", "it must be a DNS name")
     return text
 

@@ -9,9 +9,11 @@ from dataclasses import dataclass, field
 
 import msgspec
 import structlog
+from msgspec.structs import replace
 
 from solvers.clock import Clock
-from solvers.dns01 import Entry, Publication
+from solvers.dns01 import Entry, Publisher
+from solvers.model.outcomes import DONE, Done, Failing, Outcome, Waiting
 from solvers.model.reasons import Fault, Reason
 from solvers.standalone.audit import audit
 from solvers.standalone.credentials import ApiClient
@@ -24,8 +26,8 @@ MAX_VALUES_PER_NAME = 32
 
 # lego gives a request 30 s.
 _WRITE_SECONDS = 25.0
-_LATE_WRITE_SECONDS = 300.0
-_GIVE_UP_SECONDS = 86_400.0
+# Credentials that are refused can be mended only by hand, and with a restart or a reload.
+_REFUSED_REMOVAL_PATIENCE = 86_400.0
 _WORTH_WAITING_FOR = {
     Reason.CHANGE_REVERTED,
     Reason.DNS_LOOKUP_FAILED,
@@ -35,6 +37,7 @@ _WORTH_WAITING_FOR = {
     Reason.RECORD_NOT_VISIBLE,
 }
 _TIMEOUTS = {Reason.PROVIDER_TIMEOUT, Reason.RECORD_NOT_VISIBLE}
+_NO_ANSWER = Failing(Reason.PROVIDER_TIMEOUT, "DNS or its provider did not answer in time.")
 
 log = structlog.get_logger()
 
@@ -44,7 +47,7 @@ class _Record:
     key: tuple[str, str]
     """The name and the value, as the client asked."""
     zone: ProviderZone
-    publication: Publication
+    publisher: Publisher
     client: str
     expires: float
     presented: bool = False
@@ -65,14 +68,8 @@ class RecordKeeper:
         self._records: dict[tuple[str, str], _Record] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         report_stranded(db, zones.by_name)
-        for name, value, zone_name, entry, client, expires in db.execute("SELECT * FROM records"):
-            if zone := zones.by_name.get(zone_name):
-                publication = zones.resume(zone, msgspec.json.decode(entry, type=Entry))
-                self._records[name, value] = _Record(
-                    (name, value), zone, publication, client, expires
-                )
-                # The CA may have been sent to it before the restart.
-                publication.sent_to_ca()
+        for row in self._load():
+            self._take_up(*row)
 
     def count(self) -> int:
         return len(self._records)
@@ -84,24 +81,19 @@ class RecordKeeper:
         client.require_record(name)
         seconds = self._config.wait_timeout if wait else _WRITE_SECONDS
         deadline = self._clock.monotonic() + seconds
+        record = await self._record_for(client, name, value)
         try:
-            record = await self._record_for(client, name, value)
-        except Fault as blocked:
-            raise _refusal(blocked) from None
-        try:
-            await self._publish(record, client, deadline, verify=False)
+            await self._publish(record, client, deadline, confirm=False)
             if not record.presented:
                 record.presented = True
                 audit("dns01.present", client=client.name, peer=peer, **_facts(record))
-                if warning := record.publication.warning:
-                    log.warning(str(warning))
+                if warning := record.publisher.memory.warning:
+                    log.warning(f"{warning.reason}: {warning.message}")
             if wait:
                 self._watch_others(record, client, deadline)
-                await self._publish(record, client, deadline, verify=True)
-        except Fault as blocked:
-            raise _refusal(blocked) from None
+                await self._publish(record, client, deadline, confirm=True)
         finally:
-            if record.publication.entry is None and not record.lock.locked():
+            if record.publisher.memory.entry is None and not record.lock.locked():
                 self._forget(record)
 
     async def clean_up(self, client: ApiClient, name: str, value: str, peer: str) -> None:
@@ -109,10 +101,9 @@ class RecordKeeper:
         client.require_record(name)
         if record := self._records.get((name, value)):
             self._expire_at(record, min(record.expires, self._clock.now()))
-            try:
-                await self._remove(record, "dns01.cleanup", client=client.name, peer=peer)
-            except Fault as blocked:
-                raise _refusal(blocked, " The server keeps trying to remove the record.") from None
+            outcome = await self._remove(record, "dns01.cleanup", client=client.name, peer=peer)
+            if isinstance(outcome, Failing):
+                raise _refusal(outcome, " The server keeps trying to remove the record.")
 
     def remove_due(self) -> None:
         now = self._clock.now()
@@ -126,23 +117,45 @@ class RecordKeeper:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
+    def _take_up(
+        self, name: str, value: str, zone_name: str, stored: str, client: str, expires: float
+    ) -> None:
+        try:
+            (entry := msgspec.json.decode(stored, type=Entry)).validate()
+        except (msgspec.DecodeError, ValueError) as error:
+            facts = {"name": name, "value": value, "cause": str(error)}
+            log.error("A stored record is damaged. Remove it from DNS by hand", **facts)
+            return
+        if zone := self._zones.by_name.get(zone_name):
+            publisher = self._zones.resume(zone, entry)
+            # The CA may have been sent to it before the restart.
+            publisher.sent_to_ca()
+            self._records[name, value] = _Record((name, value), zone, publisher, client, expires)
+
     async def _record_for(self, client: ApiClient, name: str, value: str) -> _Record:
-        key = name, value
+        key, late_until = (name, value), None
         record = self._records.get(key)
         if record and (record.leaving or record.expires <= self._clock.now()):
-            await self._remove(record, "dns01.expire", client=record.client)
+            outcome = await self._remove(record, "dns01.expire", client=record.client)
+            if not isinstance(outcome, Done):
+                raise _refusal(outcome)
+            late_until = record.publisher.memory.late_until
             self._forget(record)
         if key not in self._records:
             self._require_room(client, name)
-            zone, publication = await self._zones.open(name, value)
+            try:
+                zone, publisher = await self._zones.open(name, value)
+            except Fault as fault:
+                raise _refusal(Failing.of(fault)) from None
             try:
                 # Other requests have run meanwhile.
                 if key not in self._records:
                     self._require_room(client, name)
-                    self._records[key] = _Record(key, zone, publication, client.name, math.inf)
+                    publisher.remember(replace(publisher.memory, late_until=late_until))
+                    self._records[key] = _Record(key, zone, publisher, client.name, math.inf)
             finally:
-                if key not in self._records or self._records[key].publication is not publication:
-                    publication.close()
+                if key not in self._records or self._records[key].publisher is not publisher:
+                    publisher.close()
         record = self._records[key]
         if not record.leaving:
             self._expire_at(record, self._clock.now() + self._config.lifetime)
@@ -158,96 +171,111 @@ class RecordKeeper:
             raise Refused(507, "StoreFull", cause)
 
     async def _publish(
-        self, record: _Record, client: ApiClient | None, deadline: float, verify: bool
+        self, record: _Record, client: ApiClient | None, deadline: float, confirm: bool
     ) -> None:
+        publisher = record.publisher
+
         async def save(entry: Entry) -> None:
             # Whoever controls a name can point its CNAME at someone else's challenge.
             if client:
                 client.require_record(entry.name)
-            elif not record.publication.entry or entry.name != record.publication.entry.name:
+            elif not publisher.memory.entry or entry.name != publisher.memory.entry.name:
                 raise Refused(409, "Withdrawn", "The CNAME has changed.")
-            stored = msgspec.json.encode(entry).decode()
-            self._db.execute(
-                "REPLACE INTO records VALUES (?, ?, ?, ?, ?, ?)",
-                (*record.key, record.zone.name, stored, record.client, record.expires),
-            )
+            self._save(record, entry)
 
-        blocker = Fault(Reason.PROVIDER_TIMEOUT, "DNS or its provider did not answer in time.")
+        blocker: Waiting | Failing = _NO_ANSWER
         while (left := deadline - self._clock.monotonic()) > 0:
             try:
                 async with asyncio.timeout(left), record.lock:
                     if record.leaving:
                         cause = "The value was cleaned up or expired while this request waited."
                         raise Refused(409, "Withdrawn", cause)
-                    await record.publication.publish(record.zone.account, save)
-                    if verify:
-                        await record.publication.verify()
-                    return
+                    outcome = await publisher.publish(save)
+                    if confirm and isinstance(outcome, Done):
+                        outcome = await publisher.confirm()
             except TimeoutError:
                 break
-            except Fault as blocked:
-                blocker = blocked
-            pause = blocker.retry_after or 1.0
-            is_hopeless = blocker.reason.is_fault and blocker.reason not in _WORTH_WAITING_FOR
+            if isinstance(outcome, Done):
+                return
+            blocker, pause = outcome, outcome.retry_after or 1.0
+            is_hopeless = isinstance(blocker, Failing) and blocker.reason not in _WORTH_WAITING_FOR
             if is_hopeless or self._clock.monotonic() + pause >= deadline:
                 break
             await self._clock.sleep(pause)
-        raise blocker
+        raise _refusal(blocker)
 
     def _watch_others(self, record: _Record, client: ApiClient, deadline: float) -> None:
         """A hook waits for an order's values one by one. Checking all now overlaps the waits."""
 
         async def watch(other: _Record) -> None:
-            with suppress(Fault, Refused, sqlite3.Error):
-                await self._publish(other, None, deadline, verify=True)
+            with suppress(Refused, sqlite3.Error):
+                await self._publish(other, None, deadline, confirm=True)
 
         record.watched = True
         for other in self._records.values():
-            same_name = other.key[0] == record.key[0] and other.publication.touched
+            same_name = other.key[0] == record.key[0] and other.publisher.memory.touched
             if not other.watched and (
                 same_name or (other.presented and other.client == client.name)
             ):
                 other.watched = True
                 self._spawn(watch(other))
 
-    async def _remove(self, record: _Record, action: str, **who: str) -> None:
-        record.leaving = True
+    async def _remove(self, record: _Record, action: str, **who: str) -> Outcome:
+        record.leaving, publisher = True, record.publisher
         try:
             async with asyncio.timeout(_WRITE_SECONDS), record.lock:
                 if self._records.get(record.key) is not record:
-                    return
-                publication = record.publication
+                    return DONE
                 if record.presented:
-                    publication.sent_to_ca()
-                await publication.withdraw(record.zone.account)
-                if publication.entry:
-                    audit(action, **who, **_facts(record))
-                if publication.entry and publication.may_land_late:
-                    # A write that timed out cannot be called back, so clean once more later.
-                    record.publication = self._zones.resume(record.zone, publication.entry)
-                    record.next_removal = self._clock.now() + _LATE_WRITE_SECONDS
-                    record.presented = False
-                else:
-                    self._forget(record)
+                    publisher.sent_to_ca()
+                outcome = await publisher.withdraw(_REFUSED_REMOVAL_PATIENCE)
         except TimeoutError:
-            raise Fault(Reason.PROVIDER_TIMEOUT, "The provider did not answer in time.") from None
+            return _NO_ANSWER
+        memory = publisher.memory
+        if not (isinstance(outcome, Done) and memory.removal):
+            return outcome
+        if failure := memory.removal.left_behind:
+            cause = f"{failure.reason}: {failure.message}"
+            log.error(
+                "Giving up on a record. Remove it by hand", record=str(memory.entry), cause=cause
+            )
+        if memory.entry:
+            audit("dns01.abandon" if failure else action, **who, **_facts(record))
+        if memory.entry and memory.late_until is not None:
+            # A write that timed out cannot be called back, so clean once more later.
+            record.next_removal = self._clock.now() + memory.late_until - self._clock.monotonic()
+        else:
+            self._forget(record)
+        return outcome
 
     async def _remove_expired(self, record: _Record) -> None:
         pause = 1.0
         try:
-            await self._remove(record, "dns01.expire", client=record.client)
-        except Fault as blocked:
-            pause = blocked.retry_after or pause
-            facts = {"record": str(record.publication.entry), "cause": str(blocked)}
-            if self._clock.now() - record.expires < _GIVE_UP_SECONDS:
-                log.warning("Cannot remove a record yet", **facts)
-            else:
-                log.error("Giving up on a record. Remove it by hand", **facts)
-                audit("dns01.abandon", client=record.client, **_facts(record))
-                self._forget(record)
+            outcome = await self._remove(record, "dns01.expire", client=record.client)
+            if isinstance(outcome, Failing):
+                pause, cause = outcome.retry_after or pause, f"{outcome.reason}: {outcome.message}"
+                entry = str(record.publisher.memory.entry)
+                log.warning("Cannot remove a record yet", record=entry, cause=cause)
         finally:
             if record.next_removal == math.inf:
                 record.next_removal = self._clock.now() + pause
+
+    def _forget(self, record: _Record) -> None:
+        if self._records.get(record.key) is record:
+            self._delete(record)
+            del self._records[record.key]
+            record.leaving = True
+            record.publisher.close()
+
+    def _load(self) -> list[tuple[str, str, str, str, str, float]]:
+        return self._db.execute("SELECT * FROM records").fetchall()
+
+    def _save(self, record: _Record, entry: Entry) -> None:
+        stored = msgspec.json.encode(entry).decode()
+        self._db.execute(
+            "REPLACE INTO records VALUES (?, ?, ?, ?, ?, ?)",
+            (*record.key, record.zone.name, stored, record.client, record.expires),
+        )
 
     def _expire_at(self, record: _Record, moment: float) -> None:
         self._db.execute(
@@ -255,12 +283,8 @@ class RecordKeeper:
         )
         record.expires = moment
 
-    def _forget(self, record: _Record) -> None:
-        if self._records.get(record.key) is record:
-            self._db.execute("DELETE FROM records WHERE name = ? AND value = ?", record.key)
-            del self._records[record.key]
-            record.leaving = True
-            record.publication.close()
+    def _delete(self, record: _Record) -> None:
+        self._db.execute("DELETE FROM records WHERE name = ? AND value = ?", record.key)
 
     def _spawn(self, work: Coroutine[None, None, None]) -> None:
         task = asyncio.create_task(work)
@@ -269,15 +293,15 @@ class RecordKeeper:
 
 
 def _facts(record: _Record) -> dict[str, str]:
-    entry = record.publication.entry
+    entry = record.publisher.memory.entry
     name, value = record.key
     return {"name": name, "written_at": entry.name if entry else "", "value": value}
 
 
-def _refusal(blocked: Fault, more: str = "") -> Refused:
+def _refusal(blocked: Waiting | Failing, more: str = "") -> Refused:
     if blocked.reason is Reason.ZONE_NOT_FOUND:
         status = 422
-    elif not blocked.reason.is_fault or blocked.reason in _TIMEOUTS:
+    elif isinstance(blocked, Waiting) or blocked.reason in _TIMEOUTS:
         status = 504
     else:
         status = 502

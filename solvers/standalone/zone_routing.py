@@ -11,10 +11,12 @@ from providers import Context, ProviderError
 from providers.host.binding import fields
 from providers.host.runtime import Client, Runtime
 from solvers.clock import Clock
-from solvers.dns01 import Account, Dns01Settings, Engine, Entry, Publication
+from solvers.dns01 import Account, Dns01Settings, Engine, Entry, Publisher
 from solvers.dns01.placement import Chain
 from solvers.dns01.view import Node, View
 from solvers.model.reasons import Fault, Reason
+from solvers.model.txt_memory import Dns01Memory, Wanted
+from solvers.rules import record
 from solvers.standalone.server_config import ServerConfig, ZoneEntry
 from solvers.standalone.toml_file import TomlFile, fold
 
@@ -26,6 +28,8 @@ class ProviderZone:
     name: str
     account: Account
     settings: Dns01Settings
+    realm: str
+    """The same for zones at one service, whichever file or variable holds each one's secret."""
 
 
 class ZoneRouter:
@@ -37,7 +41,7 @@ class ZoneRouter:
         self._elsewhere = elsewhere
         self.by_name = {zone.name: zone for zone in zones}
 
-    async def open(self, name: str, value: str) -> tuple[ProviderZone, Publication]:
+    async def open(self, name: str, value: str) -> tuple[ProviderZone, Publisher]:
         """Route by where the name's CNAMEs end, since that is where the CA will look."""
         end, node = await self._follow(name)
         zone = self._holding(end)
@@ -58,11 +62,13 @@ class ZoneRouter:
         # DNS may show a delegated child of the zone. If it shows a parent, the zone is private.
         apex = node.zone if node and node.zone.endswith("." + zone.name) else zone.name
         settings = replace(zone.settings, zone=apex, follow_cnames=end != name)
-        return zone, self._engine.open(name, value, settings)
+        memory = Dns01Memory(Wanted(name, value, settings, zone.realm))
+        return zone, Publisher(self._engine, zone.account, memory)
 
-    def resume(self, zone: ProviderZone, entry: Entry) -> Publication:
+    def resume(self, zone: ProviderZone, entry: Entry) -> Publisher:
         settings = replace(zone.settings, zone=entry.zone, follow_cnames=entry.name != entry.origin)
-        return self._engine.resume(entry, settings)
+        memory = record.recall(Wanted(entry.origin, entry.value, settings, zone.realm), entry)
+        return Publisher(self._engine, zone.account, memory)
 
     def _holding(self, name: str) -> ProviderZone | None:
         while name and name not in self.by_name:
@@ -109,7 +115,11 @@ async def open_zones(
                 client = await _open_provider(runtime, context, config.file, index, zone)
                 accounts[identity] = engine.account(client.name, client)
                 stack.push_async_callback(accounts[identity].close)
-            zones.append(ProviderZone(zone.name, accounts[identity], _settings(zone, defaults)))
+            plain = sorted(
+                (fold(k), v) for k, v in zone.config.items() if not isinstance(v, Mapping)
+            )
+            settings, realm = _settings(zone, defaults), repr((zone.provider.lower(), plain))
+            zones.append(ProviderZone(zone.name, accounts[identity], settings, realm))
         yield ZoneRouter(engine, zones, defaults)
 
 

@@ -1,4 +1,4 @@
-"""The DNS-01 engine on a real BIND, with a clock that skips its waits."""
+"""The rules and I/O of DNS-01 on a real BIND, with a clock that skips its waits."""
 
 import asyncio
 import secrets
@@ -6,12 +6,19 @@ import time
 from contextlib import AsyncExitStack
 
 import pytest
+from msgspec.structs import replace
 from prometheus_client import CollectorRegistry
 
 from providers import Capabilities, Config, Context, Provider
 from providers.host.runtime import Runtime
-from solvers.dns01 import Dns01Settings, Engine, challenge_name
+from solvers.dns01 import Dns01Settings, Engine, Publisher, challenge_name
+from solvers.model.challenge import Source, Type
+from solvers.model.journal import Choice, Dns01Entry, Journal
+from solvers.model.outcomes import Done
 from solvers.model.reasons import Fault
+from solvers.model.txt_memory import Dns01Memory, Wanted
+from solvers.rules import dns01
+from solvers.rules.record import recall
 from tests.clocks import SkippingClock
 from tests.lab.bind import quoted
 
@@ -32,6 +39,39 @@ async def blocked(step):
     with pytest.raises(Fault) as caught:
         await step
     return caught.value
+
+
+class Value:
+    """One TXT value. Each step raises what it waits for, which keeps the tests short."""
+
+    def __init__(self, rig, memory):
+        self.name, self.value = memory.wanted.origin, memory.wanted.value
+        self._publisher = Publisher(rig.engine, None, memory)
+        self.sent_to_ca = self._publisher.sent_to_ca
+
+    def __getattr__(self, name):
+        return getattr(self._publisher.memory, name)
+
+    def change(self, **changes):
+        self._publisher.remember(replace(self._publisher.memory, **changes))
+
+    async def publish(self, account, save):
+        self._publisher.account = account
+        _require(await self._publisher.publish(save))
+
+    async def verify(self):
+        self.change(checked_at=None)
+        _require(await self._publisher.confirm())
+
+    async def withdraw(self, account):
+        self._publisher.account = account
+        _require(await self._publisher.withdraw())
+        self._publisher.close()
+
+
+def _require(outcome):
+    if not isinstance(outcome, Done):
+        raise Fault(outcome.reason, outcome.message, outcome.retry_after)
 
 
 class Script:
@@ -66,10 +106,23 @@ class Rig(AsyncExitStack):
     def settings(self, **settings):
         return Dns01Settings(**{"nameservers": (self.bind.address,), **settings})
 
-    def open(self, domain, value=None, **settings):
-        return self.engine.open(
-            challenge_name(domain), value or digest(), self.settings(**settings)
+    def open(self, domain, value=None, realm="", **settings):
+        wanted = Wanted(challenge_name(domain), value or digest(), self.settings(**settings), realm)
+        return Value(self, Dns01Memory(wanted))
+
+    def resume(self, entry):
+        return Value(self, recall(Wanted(entry.origin, entry.value, self.settings()), entry))
+
+    def resume_from_lease(self, entry, phase, **details):
+        """As the controller does, for a value that the CA was sent to."""
+        stored = Dns01Entry(
+            Choice("scripted", {}, "red", True), entry, (self.bind.address,), **details
         )
+        journal = Journal(
+            1, "", Source.NATIVE, "red", "a", "uid", Type.DNS01, "a", phase, 1.0, dns01=stored
+        )
+        memory = dns01.recall(journal, self.clock.monotonic(), unclean_takeover=False)
+        return Value(self, replace(memory, wanted=replace(memory.wanted, realm="")))
 
     async def account(self, provider, settings, secret, endpoints=None):
         """`settings` are as an Issuer has them, and `secret` is behind each of their references."""

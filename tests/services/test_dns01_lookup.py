@@ -180,6 +180,7 @@ async def test_a_lagging_secondary_holds_the_check_and_is_named(rig, account, se
         assert wait.reason is Reason.RECORD_NOT_VISIBLE
         assert second_server.address in wait.message
         secondary.catch_up("pair.test")
+        rig.clock.skip(wait.retry_after)
         await publication.verify()
 
 
@@ -200,6 +201,7 @@ async def test_the_check_fails_when_no_server_answers(rig, account, second_serve
     assert f"{second_server.address} answers REFUSED" in wait.message
     assert "recursive-only" in wait.message
     second_server.fault = "truncated"
+    rig.clock.skip(wait.retry_after)
     await publication.verify()
 
 
@@ -296,6 +298,7 @@ async def test_checking_early_does_not_make_the_resolver_deny_the_record(rig, un
     publication, wait = await late_record(rig, unbound, follow_cnames=True)
     assert wait.retry_after < 1
     rig.bind.seed(publication.name, [publication.value])
+    rig.clock.skip(wait.retry_after)
     await publication.verify()
     assert unbound.txt(publication.name) == [publication.value]
 

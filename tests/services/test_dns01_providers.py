@@ -2,11 +2,10 @@
 
 import asyncio
 import uuid
-from contextlib import suppress
 
 import pytest
 
-from solvers.model.reasons import Fault, Reason
+from solvers.model.reasons import Reason
 from tests.fakes.backends import DELETING, PROVIDERS, backend
 from tests.fakes.service import Refusal
 from tests.lab.bind import Bind
@@ -125,7 +124,7 @@ async def test_acme_dns_never_evicts_a_value_in_use(rig, restart):
     await second.withdraw(account)
     if restart:
         rig.restart()
-        first = rig.engine.resume(first.entry, rig.settings())
+        first = rig.resume(first.entry)
     rest = [fresh(rig, service) for _ in range(3)]
     for publication in rest:
         wait = await blocked(publication.publish(account, discard))
@@ -148,9 +147,9 @@ async def test_after_a_restart_a_free_acme_dns_slot_is_still_known_to_be_free(ri
     stale, first = fresh(rig, service), fresh(rig, service)
     await stale.publish(account, discard)
     await stale.withdraw(account)
-    await rig.hurried(first.publish(account, discard))
+    await rig.ready(first, account)
     rig.restart()
-    rig.engine.resume(first.entry, rig.settings())
+    rig.resume(first.entry)
     second = fresh(rig, service)
     await second.publish(account, discard)
     assert service.fake.values(first.entry.name) == sorted([first.value, second.value])
@@ -166,8 +165,8 @@ async def test_an_acme_dns_write_whose_answer_was_lost_is_not_repeated(rig):
         raise Refusal(502, "bad_gateway")
 
     service.fake.before("update", land_and_fail)
-    with suppress(Fault):
-        await rig.hurried(second.publish(account, discard))
+    rig.clock.skip(2)
+    assert (await blocked(second.publish(account, discard))).reason is Reason.PROVIDER_FAILED
     await rig.ready(second, account)
     assert [value for _, value, _ in service.fake.writes] == [first.value, second.value]
 

@@ -9,6 +9,8 @@ import pytest
 
 from providers import CredentialsRefused, ProviderError, RecordRejected, Throttled, TxtRecord
 from providers.host.runtime import Runtime
+from solvers.model.dns_names import PREFIX
+from solvers.model.journal import Phase
 from solvers.model.reasons import Fault, Reason
 from tests.lab.bind import Bind
 from tests.lab.waiting import eventually
@@ -104,8 +106,8 @@ async def test_a_fresh_request_id_neither_changes_the_reason_nor_defeats_the_bac
 async def test_retries_are_spread_out_but_those_of_one_batch_stay_together(rig):
     account, script = await rig.scripted(batch_size=2)
     script.before = failing(ProviderError("Down."))
-    failures = await publish_together([fresh(rig) for _ in range(10)], account)
-    waits = Counter(failure.retry_after for failure in failures)
+    await publish_together(publications := [fresh(rig) for _ in range(10)], account)
+    waits = Counter(round(p.retry.failure.until - p.retry.tried_at, 6) for p in publications)
     assert list(waits.values()) == script.sizes("add") == [2] * 5
     assert all(2 <= wait <= 2.5 for wait in waits)
 
@@ -115,6 +117,7 @@ async def test_new_credentials_are_tried_without_waiting(rig):
     script.before = failing(CredentialsRefused("No."))
     publication = fresh(rig)
     await blocked(publication.publish(account, discard))
+    rig.clock.skip(1)
     assert await rig.ready(publication, await rig.rfc2136()) == []
 
 
@@ -141,7 +144,7 @@ async def test_a_hanging_provider_times_out_and_holds_up_no_other(rig):
     waiting = asyncio.create_task(blocked(stuck.publish(account, discard)))
     await rig.ready(fresh(rig), healthy)
     assert (await waiting).reason is Reason.PROVIDER_TIMEOUT
-    assert stuck.may_land_late
+    assert stuck.late_until
     assert stuck.touched
 
 
@@ -185,9 +188,10 @@ async def test_withdrawing_during_the_write_removes_after_it(rig):
     publishing = asyncio.create_task(publication.publish(account, discard))
     await eventually(lambda: script.calls)
     publishing.cancel()
-    assert (await blocked(publication.withdraw(account, patience=0.05))).reason is Reason.PRESENTING
+    withdrawing = asyncio.create_task(publication.withdraw(account))
+    assert not (await asyncio.wait([withdrawing], timeout=0.05))[0]
     gate.set()
-    await publication.withdraw(account)
+    await withdrawing
     assert [action for _, action, _ in script.calls] == ["add", "remove"]
     assert rig.bind.txt(publication.name) == []
 
@@ -197,7 +201,7 @@ async def test_a_failed_removal_is_retried_from_the_stored_entry(rig):
     publication = fresh(rig)
     await publication.publish(account, discard)
     rig.restart()
-    resumed = rig.engine.resume(publication.entry, rig.settings())
+    resumed = rig.resume(publication.entry)
     script.before = failing(ProviderError("Try later."))
     wait = await blocked(resumed.withdraw(account))
     script.before = None
@@ -270,7 +274,7 @@ async def test_the_in_sync_signal_replaces_the_settle_time_and_is_polled_once_a_
 async def test_the_first_value_waits_for_its_sibling_so_that_neither_waits_out_the_ttl(rig):
     account, domain = await rig.rfc2136(), f"{label()}.example.test"
     apex = rig.open(domain)
-    apex.sibling_wait = 3
+    apex.change(sibling_wait=3)
     await apex.publish(account, discard)
     assert "other value" in (await blocked(apex.verify())).message
     wildcard = rig.open(f"*.{domain}")
@@ -285,7 +289,7 @@ async def test_the_first_value_waits_for_its_sibling_so_that_neither_waits_out_t
 
 async def test_a_sibling_that_never_comes_is_not_waited_for_long(rig):
     publication = fresh(rig)
-    publication.sibling_wait = 3
+    publication.change(sibling_wait=3)
     waits = await rig.ready(publication, await rig.rfc2136())
     assert waits
     assert sum(wait.retry_after for wait in waits) < 4
@@ -304,7 +308,8 @@ async def test_a_value_that_comes_after_the_ca_waits_out_the_ttl_as_served(rig, 
         await first.withdraw(account)
     if first_is == "finished before a restart":
         rig.restart()
-        rig.engine.recall_visit(first.entry, first.cached_for)
+        cached_for = first.cached_until - rig.clock.monotonic()
+        rig.resume_from_lease(first.entry, Phase.CLEANING, cached_for=cached_for)
     rig.bind.seed(first.name, [value], ttl=300)
     waits = await rig.ready(rig.open(domain, value), account)
     assert "Waiting out the TTL" in waits[0].message
@@ -317,9 +322,7 @@ async def test_after_a_restart_a_value_that_the_ca_was_sent_to_is_not_written_or
     pair = [rig.open(domain), rig.open(domain)]
     await rig.hurried(asyncio.gather(*(rig.until_ready(p, account) for p in pair)), step=2)
     rig.restart()
-    pair = [rig.engine.resume(p.entry, rig.settings()) for p in pair]
-    for publication in pair:
-        publication.sent_to_ca()
+    pair = [rig.resume_from_lease(p.entry, Phase.ACCEPTING) for p in pair]
     assert [await rig.ready(publication, account) for publication in pair] == [[], []]
     assert len(script.calls) == 2
 
@@ -329,7 +332,7 @@ async def test_a_stranger_with_a_service_of_its_own_takes_no_slot_and_adds_no_lo
     elsewhere, script = await rig.scripted(values_per_name=1, ttl=86_400)
     script.writes = False
     publication = fresh(rig)
-    stranger = rig.engine.open(publication.name, digest(), rig.settings(check=False), "stranger")
+    stranger = rig.open(publication.name.removeprefix(PREFIX), realm="stranger", check=False)
     await stranger.publish(elsewhere, discard)
     stranger.sent_to_ca()
     assert sum(wait.retry_after for wait in await rig.ready(publication, own)) < 30
@@ -341,7 +344,7 @@ async def test_500_records_that_trickle_in_over_a_minute_take_few_calls(rig):
     done = []
     for number in range(500):
         record = TxtRecord(f"_acme-challenge.n{number}.example.test", digest())
-        done.append(account.submit("add", "example.test", record, lambda: True))
+        done.append(account.submit("add", "example.test", record).done)
         rig.clock.skip(0.12)
         await asyncio.sleep(0.001)
     await rig.hurried(asyncio.gather(*done))

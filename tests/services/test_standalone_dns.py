@@ -8,6 +8,7 @@ import os
 import secrets
 import shutil
 import subprocess
+from contextlib import closing
 
 import pytest
 from click.testing import CliRunner
@@ -15,6 +16,7 @@ from structlog.testing import capture_logs
 
 from solvers.cli.hook import command as hook_command
 from solvers.standalone import client_api, records
+from solvers.standalone.store import open_store
 from tests.clocks import SkippingClock
 from tests.fakes.acmedns import FakeAcmeDns
 from tests.lab.bind import Bind, free_port
@@ -61,10 +63,10 @@ def record(name):
     return {"fqdn": name, "value": digest()}
 
 
-async def hurried(server, work):
+async def hurried(server, work, step=2):
     task = asyncio.ensure_future(work)
     while not (await asyncio.wait([task], timeout=0.1))[0]:
-        server.clock.skip(2)
+        server.clock.skip(step)
     return task.result()
 
 
@@ -197,9 +199,54 @@ async def test_a_value_expires_and_its_removal_outlasts_an_outage(tmp_path):
             await server.post("/present", sent)
             bind.stop()
             assert "keeps trying" in (await server.post("/cleanup", sent)).body
+            for _ in range(3):
+                failures = len(lines)
+                server.clock.skip(86_401)
+                await eventually(lambda failures=failures: len(lines) > failures)
+                assert "Cannot remove" in lines[-1]["event"]
+            bind.start()
+            await hurried(server, eventually(lambda: not bind.txt(sent["fqdn"])), step=60)
+
+
+async def test_a_value_whose_write_was_refused_is_written_after_a_restart(tmp_path, bind, toml):
+    (tmp_path / "tsig.key").write_text("d3Jvbmc=")
+    async with in_process(tmp_path, toml) as server:
+        assert (await server.post("/present", sent := record(fresh()[1]))).status == 502
+    (tmp_path / "tsig.key").write_text(bind.key.secret)
+    async with in_process(tmp_path, toml) as server:
+        assert (await server.post("/present", sent)).status == 200
+        assert bind.txt(sent["fqdn"]) == [sent["value"]]
+
+
+async def test_refused_credentials_get_a_day_from_the_start_however_old_the_value(
+    tmp_path, bind, toml
+):
+    async with in_process(tmp_path, toml) as server:
+        await server.post("/present", sent := record(fresh()[1]))
+    (tmp_path / "tsig.key").write_text("d3Jvbmc=")
+    server.clock.skip(30 * 86_400)
+    with capture_logs() as lines:
+        async with in_process(tmp_path, toml, server.clock) as server:
+            await eventually(lambda: any("Cannot remove" in line["event"] for line in lines))
+            assert not any("Giving up" in line["event"] for line in lines)
             server.clock.skip(86_401)
             await eventually(lambda: lines[-1].get("action") == "dns01.abandon")
             assert sent["value"] in lines[-2]["record"]
+
+
+async def test_a_damaged_row_is_named_and_stops_nothing_else(tmp_path, bind, toml):
+    damaged, sound = record(fresh()[1]), record(fresh()[1])
+    async with in_process(tmp_path, toml) as server:
+        for sent in (damaged, sound):
+            await server.post("/present", sent)
+    with closing(open_store(server.state)) as db:
+        change = "UPDATE records SET entry = replace(entry, '.test', '..test') WHERE value = ?"
+        db.execute(change, (damaged["value"],))
+    with capture_logs() as lines:
+        async with in_process(tmp_path, toml) as server:
+            assert (await server.post("/cleanup", sound)).status == 200
+    assert bind.txt(sound["fqdn"]) == []
+    assert [line["value"] for line in lines if "damaged" in line["event"]] == [damaged["value"]]
 
 
 async def test_values_survive_a_kill_and_are_still_removed(tmp_path, bind, toml):

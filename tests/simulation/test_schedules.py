@@ -12,9 +12,10 @@ from solvers.controller import validation
 from solvers.controller.cleaning import Cleaning
 from solvers.controller.dns01.solver import Dns01Solver
 from solvers.controller.leader import Election
-from solvers.dns01.publication import Publication
 from solvers.http01.objects import Blueprint
 from solvers.kube.api import Api
+from solvers.model.txt_actions import SaveEntry
+from solvers.rules import record
 from tests.simulation import faults, guarantees, meddling
 from tests.simulation.__main__ import run_batch
 from tests.simulation.schedule import schedule
@@ -68,19 +69,15 @@ def delete_by_name_alone(monkeypatch):
 
 
 def journal_after_the_write(monkeypatch):
-    publish = Publication.publish
+    publish = record.publish
 
-    async def write_first(self, account, save, *rest):
-        entries = []
+    def write_first(memory, stored, *rest):
+        memory, step = publish(memory, stored if memory.written else memory.entry, *rest)
+        while isinstance(step, SaveEntry) and not memory.written:
+            memory, step = publish(memory, step.entry, *rest)
+        return memory, step
 
-        async def note(entry):
-            entries.append(entry)
-
-        await publish(self, account, note, *rest)
-        for entry in entries:
-            await save(entry)
-
-    monkeypatch.setattr(Publication, "publish", write_first)
+    monkeypatch.setattr(record, "publish", write_first)
 
 
 async def _nothing(*arguments):

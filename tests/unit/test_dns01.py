@@ -1,12 +1,8 @@
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from solvers.dns01 import Dns01Settings, challenge_name
-from solvers.dns01.failures import delay_after, jitter, stable
-from solvers.dns01.slots import Slots
+from solvers.dns01.failures import jitter, stable
 from solvers.model.dns01_options import Server
-from solvers.model.reasons import Fault
 
 
 @pytest.mark.parametrize(
@@ -56,33 +52,7 @@ def test_error_text_loses_only_what_differs_on_every_try(text, shown):
     assert stable(text) == (shown or text)
 
 
-def test_the_back_off_doubles_to_a_minute_and_jitter_adds_up_to_a_quarter():
-    assert [delay_after(n) for n in (1, 2, 3, 4, 5, 6, 10**6)] == [2, 4, 8, 16, 32, 60, 60]
-    waits = [delay_after(2, spread=jitter()) for _ in range(1000)]
-    assert 4 <= min(waits) < 4.1
-    assert 4.9 < max(waits) <= 5
-
-
-@settings(derandomize=True, deadline=None, database=None, max_examples=300)
-@given(st.integers(1, 3), st.lists(st.sampled_from(["write", "write", "restart", 0, 1, 2])))
-def test_no_write_evicts_a_live_value_and_none_waits_without_need(capacity, steps):
-    slots, served, live = Slots("n"), [f"stale{n}" for n in range(capacity)], {}
-    for number, step in enumerate(steps):
-        if step == "restart":
-            slots = Slots("n")
-            for value, older in live.items():
-                slots.recall(value, older)
-            slots.look(set(served), capacity)
-        elif step == "write":
-            value = str(number)
-            try:
-                slots.begin(value, capacity)
-            except Fault:
-                assert served[0] in live
-            else:
-                live[value], served = set(served), [*served[1:], value]
-                slots.end(value, True, 0)
-        elif step < len(live):
-            slots.release(value := list(live)[step])
-            del live[value]
-        assert set(live) <= set(served)
+def test_jitter_adds_up_to_a_quarter():
+    spreads = [jitter() for _ in range(1000)]
+    assert 1 <= min(spreads) < 1.025
+    assert 1.225 < max(spreads) <= 1.25

@@ -96,3 +96,7 @@ def test_the_stored_form_of_an_entry_stays_readable():
     entry = msgspec.json.decode(stored, type=Dns01Entry)
     assert entry.choice == read_choice(webhook(config={"a": 1}), issuer())
     assert msgspec.json.encode(entry) == stored
+
+
+def test_a_webhooks_solver_name_is_called_in_lower_case():
+    assert read_choice(webhook(solverName="MyDNS"), issuer()).provider == "mydns"

@@ -42,6 +42,9 @@ class Accounts:
                 self._opening[key] = asyncio.create_task(self._open(key, choice, values))
                 self._opening[key].add_done_callback(lambda _: self._opening.pop(key))
             loan = await asyncio.shield(self._opening[key])
+        return self.share(loan)
+
+    def share(self, loan: Loan) -> Loan:
         loan.borrowers += 1
         if loan.expiry:
             loan.expiry.cancel()

@@ -6,11 +6,7 @@ from solvers.clock import Clock
 from solvers.dns01.cache import Cache
 from solvers.kube import kinds
 from solvers.kube.api import Api
-from solvers.kube.errors import ApiError
-from solvers.model.challenge import Challenge, Source
 
-_LISTED_WAIT = 3.0
-_UNKNOWN_WAIT = 1.0
 _REMEMBER_SECONDS = 30
 
 
@@ -19,18 +15,9 @@ class Orders:
         self._api = api
         self._doubled: Cache[frozenset[str]] = Cache(clock)
 
-    async def sibling_wait(self, challenge: Challenge) -> float:
-        """How long the first accept is worth holding for a sibling that has not come yet."""
-        if challenge.source is Source.NATIVE:
-            return _UNKNOWN_WAIT
-        if not challenge.order:
-            return 0.0
-        order = (challenge.namespace, challenge.order)
-        try:
-            doubled = await self._doubled.get(order, lambda: self._read(*order))
-        except ApiError:
-            return _UNKNOWN_WAIT
-        return _LISTED_WAIT if challenge.dns_name in doubled else 0.0
+    async def doubled(self, namespace: str, name: str) -> frozenset[str]:
+        """The names for which it has more than one pending authorization."""
+        return await self._doubled.get((namespace, name), lambda: self._read(namespace, name))
 
     async def _read(self, namespace: str, name: str) -> tuple[frozenset[str], float]:
         order = await self._api.get(kinds.ORDER, namespace, name)
