@@ -74,6 +74,8 @@ class Capabilities:
     """The TTL to use when the user sets none."""
     ambient_credentials: bool = False
     """Whether it can act with the identity of the process. It is shown, and enforces nothing."""
+    standalone_only: bool = False
+    """Whether its settings name a file or a command, so that no Issuer may use it."""
 
     def __post_init__(self) -> None:
         for name in ("batch_size", "values_per_name", "calls_per_second"):

@@ -1,4 +1,4 @@
-"""What the built-in providers of JSON-over-HTTP services share. It is not part of the plugin API.
+"""A base for providers of JSON-over-HTTP services. `__all__` is part of the plugin API.
 
 Answers are bounded in size and time, redirects are never followed (they would carry credentials
 to another host), and no error quotes a URL, a header or a body that the caller did not pick.
@@ -7,7 +7,8 @@ to another host), and no error quotes a URL, a header or a body that the caller 
 import asyncio
 import math
 import urllib.request
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -28,6 +29,10 @@ from providers.races import pauses
 from providers.redact import excerpt
 from providers.unreachable import EGRESS, unreachable
 
+__all__ = ["HttpReply", "RestProvider", "base_url", "header_value", "quoted", "relative_name"]
+
+# Before each repeat of a request that a gateway failed. Longer outages get the caller's back-off.
+RETRY_PAUSES_SECONDS = (0.2, 1.0)
 MAX_BODY_BYTES = 4 * 1024 * 1024
 MAX_PAGES = 50
 MAX_RETRY_AFTER_SECONDS = 3600
@@ -145,7 +150,7 @@ class HttpClient:
 
 
 class RestProvider(Provider[ConfigT]):
-    service: str
+    service: str = "The DNS service"
     """The service's name in messages."""
 
     def __init__(self, config: ConfigT, context: Context) -> None:
@@ -154,6 +159,30 @@ class RestProvider(Provider[ConfigT]):
 
     def endpoint(self, name: str, public: str) -> str:
         return self.context.endpoints.get(name, public).rstrip("/")
+
+    async def call(
+        self,
+        method: str,
+        url: str | URL,
+        *,
+        headers: Mapping[str, str] | None = None,
+        query: Mapping[str, str | int] | None = None,
+        json: object = None,
+        allow: Collection[int] = (),
+        grant: str = "Check the credentials and their rights.",
+    ) -> HttpReply:
+        """A reply whose status is 2xx or in `allow`, or else the error that the status calls for.
+
+        The body stays out of the error, since a tenant may have chosen the host.
+        """
+        repeats = list(RETRY_PAUSES_SECONDS) if method in ("GET", "PUT", "DELETE") else []
+        while True:
+            reply = await self.client.request(method, url, headers=headers, query=query, json=json)
+            if reply.ok or reply.status in allow:
+                return reply
+            if reply.status not in (502, 503, 504) or not repeats:
+                raise reply.error(grant=grant)
+            await asyncio.sleep(repeats.pop(0))
 
     async def attempts(self, what: str) -> AsyncIterator[None]:
         """Turns at a read-modify-write. Leave the loop on success; running out is an error."""
@@ -164,6 +193,16 @@ class RestProvider(Provider[ConfigT]):
 
     async def close(self) -> None:
         await self.client.close()
+
+
+def base_url(field: str, text: str) -> URL:
+    """A setting as an address that paths can be joined to with `/`."""
+    # A URL decodes its host only when asked, so that can fail too.
+    with suppress(ValueError):
+        url = URL(text.strip().rstrip("/"))
+        if url.scheme in ("http", "https") and url.host and not (url.query_string or url.fragment):
+            return url
+    raise ConfigError(f"{field} must be a URL such as https://dns.example.com.")
 
 
 def header_value(field: str, value: Secret | str) -> str:

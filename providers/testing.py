@@ -4,16 +4,22 @@ The tests are plain functions, so they need no pytest plugin for async code.
 """
 
 import asyncio
+import inspect
 import secrets
 import time
+import traceback
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, ClassVar, TypeVar
 
+import msgspec
 import pytest
 
-from providers.api import Config, Context, Provider, TxtRecord
+from providers.api import Config, Context, Provider, Secret, TxtRecord
 from providers.errors import Throttled
+from providers.host.binding import secrets_in
+from providers.host.probes import all_output, blocking_calls
 from providers.host.runtime import Client, Runtime
 
 __all__ = ["Conformance"]
@@ -22,6 +28,10 @@ _FOREIGN_TTL = 7200
 _WRITERS = 4
 _RACES = 3
 _THROTTLED_ATTEMPTS = 6
+# Bounds a test's time for a provider that declares a huge batch.
+_LARGEST_BATCH = 250
+# A shorter secret, such as a test's "token", turns up in ordinary words.
+_SHORTEST_SECRET = 8
 
 T = TypeVar("T")
 
@@ -36,6 +46,8 @@ class Conformance:
     zone: str = "example.test"
     patience: float = 0.0
     """Seconds that `read` may lag behind a write."""
+    crowd: int = 110
+    """How many names to seed so that the service's listing has a second page."""
 
     def config(self) -> Config:
         """Settings that can write to `zone`."""
@@ -86,6 +98,90 @@ class Conformance:
         self._expect([record], "adding a value that is there must change nothing")
         self._remove(client, [record])
         self._expect([record], "one remove must undo any number of adds", removed=[record])
+
+    def test_adding_again_keeps_the_names_other_values(self) -> None:
+        client = self._open()
+        # Where values live in slots, each write takes one, so the caller does not repeat it.
+        records = self._records(client, 1 if client.capabilities.values_per_name else 2)
+        for record in [*records, records[0]]:
+            self._add(client, [record])
+        self._expect(records, "a repeated add must keep the name's other values")
+
+    def test_other_names_are_kept(self) -> None:
+        client = self._open()
+        (record,), (neighbour,) = self._records(client, 1), self._records(client, 1)
+        neighbour = replace(neighbour, value=record.value)
+        self._add(client, [neighbour])
+        self._add(client, [record])
+        self._expect([neighbour], "add must leave other names alone")
+        self._remove(client, [record])
+        self._expect([neighbour], "remove must leave other names alone, even with the same value")
+
+    def test_a_value_goes_to_its_name_and_not_to_its_domain(self) -> None:
+        client = self._open()
+        (record,) = self._records(client, 1, f"alias.{self.new_domain()}")
+        self._add(client, [record])
+        self._expect([record], "add must write at record.name, which may be a CNAME's target")
+        self._remove(client, [record])
+        self._expect([record], "remove must delete at record.name", removed=[record])
+
+    def test_a_full_batch_is_written_whole(self) -> None:
+        client, domain = self._open(), self.new_domain()
+        size = min(client.capabilities.batch_size, _LARGEST_BATCH)
+        batch = [self._records(client, 1, f"n{number}.{domain}")[0] for number in range(size)]
+        self._add(client, batch)
+        for record in batch:
+            self._expect([record], "add must publish all of a batch of batch_size")
+        self._remove(client, batch)
+        for record in batch:
+            self._expect([record], "remove must delete all of a batch of batch_size", [record])
+
+    def test_a_value_on_any_page_of_a_listing_is_found(self) -> None:
+        client, domain = self._open(), self.new_domain()
+        crowd = [TxtRecord(f"n{n:04}.{domain}", _digest(), 60, domain) for n in range(self.crowd)]
+        probe = TxtRecord(f"_acme-challenge.{domain}", _digest(), 60, domain)
+        if not crowd or self._run(lambda: client.delegation(probe)):
+            pytest.skip("the service has no listing that other names can fill")
+        for record in crowd:
+            self.seed(record.name, [record.value], record.ttl)
+        # Whether the service lists by name or by age, and in either direction, one comes last.
+        for record in (crowd[0], crowd[-1]):
+            self._expect([record], "read must show what seed wrote")
+            self._add(client, [record])
+            self._expect([record], "add must find a value on any page of a listing")
+            self._remove(client, [record])
+            self._expect([record], "remove must find a value on any page of a listing", [record])
+
+    def test_async_code_does_not_block_its_loop(self) -> None:
+        (record,) = self._records(self._open(), 1)
+        config, context = self.config(), self.context()
+        driver = Runtime().register(self.provider.__name__, self.provider, builtin=True)
+        client = self._run(lambda: driver.open(config, context))
+        self._clients.append(client)
+        with blocking_calls() as blocking:
+            self._add(client, [record])
+            self._remove(client, [record])
+        assert not blocking, (
+            f"`async def` must not block, but it calls {sorted(blocking)}: use `def`"
+        )
+
+    def test_no_secret_is_printed_logged_or_raised(self) -> None:
+        config, context = self.config(), self.context()
+        fields = msgspec.structs.asdict(config).items()
+        wrong = {name: Secret(secrets.token_hex(20)) for name, v in fields if type(v) is Secret}
+        with all_output() as output:
+            client = self._open()
+            (record,) = self._records(client, 1)
+            self._add(client, [record])
+            try:
+                spoilt = msgspec.structs.replace(config, **wrong)
+                self._run(lambda: self._add_unguarded(spoilt, context, record))
+            except Exception as error:
+                traceback.print_exception(type(error), error, None)
+            self._remove(client, [record])
+        for secret in secrets_in([config, wrong]):
+            leaked = len(secret) >= _SHORTEST_SECRET and secret in output.getvalue()
+            assert not leaked, "a secret must not be printed, logged or put in an error"
 
     def test_a_name_holds_several_values(self) -> None:
         client = self._open()
@@ -180,9 +276,26 @@ class Conformance:
     def _room(self, wanted: int) -> int:
         return min(wanted, self.provider.capabilities.values_per_name or wanted)
 
-    def _records(self, client: Client, count: int) -> list[TxtRecord]:
+    async def _add_unguarded(self, config: Config, context: Context, record: TxtRecord) -> None:
+        """Past the caller's redaction, which knows only the common spellings of a secret."""
+
+        async def call(method: Callable[..., object], *arguments: object) -> None:
+            result = await asyncio.to_thread(method, *arguments)
+            if inspect.isawaitable(result):
+                await result
+
+        if inspect.iscoroutinefunction(self.provider.add):
+            provider = self.provider(config, context)
+        else:
+            provider = await asyncio.to_thread(self.provider, config, context)
+        try:
+            await call(provider.add, self.zone, [record])
+        finally:
+            await call(provider.close)
+
+    def _records(self, client: Client, count: int, name: str = "") -> list[TxtRecord]:
         domain, ttl = self.new_domain(), client.capabilities.ttl
-        probe = TxtRecord(f"_acme-challenge.{domain}", _digest(), ttl, domain)
+        probe = TxtRecord(name or f"_acme-challenge.{domain}", _digest(), ttl, domain)
         name = self._run(lambda: client.delegation(probe)) or probe.name
         return [TxtRecord(name, _digest(), ttl, domain) for _ in range(count)]
 

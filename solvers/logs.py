@@ -31,5 +31,6 @@ def configure(log_format: str = "text", level: str = "info") -> None:
         structlog.stdlib.ProcessorFormatter(processor=render, foreign_pre_chain=stamp)
     )
     logging.basicConfig(handlers=[handler], level=max(threshold, logging.WARNING), force=True)
+    logging.getLogger("providers.host").setLevel(threshold)
     for name in _SECRET_BEARING_LOGGERS:
         logging.getLogger(name).setLevel(logging.ERROR)

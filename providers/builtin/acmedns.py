@@ -12,7 +12,7 @@ from yarl import URL
 
 from providers.api import Capabilities, Config, Context, Secret, TxtRecord
 from providers.errors import ConfigError, RecordRejected
-from providers.rest import RestProvider, header_value
+from providers.rest import RestProvider, base_url, header_value
 
 _FILE = "The account file (accountSecretRef)"
 _SHAPE = (
@@ -57,7 +57,7 @@ class AcmeDns(RestProvider[AcmeDnsConfig]):
 
     def __init__(self, config: AcmeDnsConfig, context: Context) -> None:
         super().__init__(config, context)
-        self._url = _parse_host(config.host)
+        self._url = base_url("host", config.host)
         self._accounts = _parse_accounts(config.account.reveal())
 
     async def add(self, zone: str, records: Sequence[TxtRecord]) -> None:
@@ -139,15 +139,6 @@ def _redirected(url: URL, location: str) -> URL:
         f"acme-dns at {url.host} redirects to another host, or away from TLS, and the account's "
         "key does not follow. Set host to the server's present address."
     )
-
-
-def _parse_host(text: str) -> URL:
-    # A URL decodes its host only when asked, so that can fail too.
-    with suppress(ValueError):
-        url = URL(text.strip().rstrip("/"))
-        if url.scheme in ("http", "https") and url.host and not (url.query_string or url.fragment):
-            return url
-    raise ConfigError("host must be a URL such as https://auth.example.com.")
 
 
 def _parse_accounts(text: str) -> dict[str, _Registration | None]:

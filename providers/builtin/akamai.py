@@ -1,31 +1,27 @@
 """Akamai Edge DNS, signed with EdgeGrid.
 
-The API replaces a whole record set and takes no precondition, so two writers can overwrite each
-other. Each write is therefore read back after a pause, and repeated if it was lost. Change lists
-would detect the conflict, but a user has only one per zone: clusters that share a credential
-would submit or discard each other's.
+The API replaces a whole record set and takes no precondition. Change lists would detect a conflict,
+but a user has only one per zone: clusters that share a credential would submit or discard each
+other's.
 """
 
-import asyncio
 import base64
 import hashlib
 import hmac
-import random
 import re
 import time
 import uuid
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from urllib.parse import quote
 
 import msgspec
 from yarl import URL
 
-from providers.api import Capabilities, Config, Context, Secret, TxtRecord
+from providers.api import Capabilities, Config, Context, Secret
 from providers.errors import ConfigError, CredentialsRefused, ProviderError, ZoneNotFound
-from providers.rest import HttpReply, RestProvider, header_value, quoted
-from providers.txt_values import by_name
+from providers.record_sets import RecordSetProvider, TxtSet
+from providers.rest import HttpReply, header_value, quoted
 
 _API_HOST = re.compile(r"(?:https://)?((?:[a-z0-9-]{1,63}\.){1,4}akamaiapis\.net)/?")
 _MAX_SIGNED_BYTES = 131072
@@ -73,21 +69,7 @@ class _Problem(msgspec.Struct):
     type: str = ""
 
 
-@dataclass
-class _Edit:
-    """What one name should and should not hold."""
-
-    name: str
-    ttl: int = 0
-    add: list[str] = field(default_factory=list)
-    remove: list[str] = field(default_factory=list)
-
-    def applied_to(self, rdata: list[str]) -> list[str]:
-        kept = [text for text in rdata if text not in self.remove]
-        return kept + [text for text in self.add if text not in kept]
-
-
-class Akamai(RestProvider[AkamaiConfig]):
+class Akamai(RecordSetProvider[AkamaiConfig]):
     """Akamai Edge DNS, with an EdgeGrid API client."""
 
     service = "Akamai"
@@ -109,56 +91,26 @@ class Akamai(RestProvider[AkamaiConfig]):
             header_value("accessToken", config.access_token),
         )
 
-    async def add(self, zone: str, records: Sequence[TxtRecord]) -> None:
-        edits = [
-            _Edit(name, group[0].ttl, add=[quoted(record.value) for record in group])
-            for name, group in by_name(records).items()
-        ]
-        await self._converge(zone, edits)
+    def spell(self, value: str) -> str:
+        return quoted(value)
 
-    async def remove(self, zone: str, records: Sequence[TxtRecord]) -> None:
-        edits = [
-            _Edit(name, remove=[quoted(record.value) for record in group])
-            for name, group in by_name(records).items()
-        ]
-        await self._converge(zone, edits)
-
-    async def _converge(self, zone: str, edits: list[_Edit]) -> None:
-        """Repeat until a pass over the names finds nothing to write."""
-        async for _ in self.attempts(zone):
-            slowest = 0.0
-            for edit in edits:
-                started = time.monotonic()
-                if await self._write(zone, edit):
-                    slowest = max(slowest, time.monotonic() - started)
-            if not slowest:
-                return
-            # A rival that read before our write takes about as long as we did to overwrite it.
-            await asyncio.sleep(min(max(2 * slowest, 0.1), 3) * random.uniform(1, 1.5))
-
-    async def _write(self, zone: str, edit: _Edit) -> bool:
-        """Make the edit if it is needed, and say whether it was."""
-        zone_path = f"/config-dns/v2/zones/{quote(zone, safe='')}"
-        path = f"{zone_path}/names/{quote(edit.name, safe='')}/types/TXT"
-        reply = await self._send("GET", path)
-        if not reply.ok and reply.status != 404:
+    async def read_set(self, zone: str, name: str) -> TxtSet | None:
+        reply = await self._send("GET", _path(zone, name))
+        if reply.status == 404:
+            return None
+        if not reply.ok:
             raise _error(reply)
-        old = reply.parse(_EdgeRecordSet) if reply.ok else _EdgeRecordSet(edit.ttl, [])
-        rdata = edit.applied_to(old.rdata)
-        if rdata == old.rdata:
-            return False
-        if rdata:
-            body = {"name": edit.name, "type": "TXT", "ttl": old.ttl, "rdata": rdata}
-            method = "PUT" if old.rdata else "POST"
-            reply = await self._send(method, path, body)
-        else:
-            method = "DELETE"
-            reply = await self._send(method, path)
+        stored = reply.parse(_EdgeRecordSet)
+        return TxtSet(stored.rdata, stored.ttl)
+
+    async def write_set(self, zone: str, name: str, new: TxtSet, old: TxtSet | None) -> None:
+        method, path = ("PUT" if old else "POST") if new.values else "DELETE", _path(zone, name)
+        body = {"name": name, "type": "TXT", "ttl": new.ttl, "rdata": new.values}
+        reply = await self._send(method, path, body if new.values else None)
         if method == "POST" and reply.status == 404:
             raise ZoneNotFound(f"The Akamai API client sees no primary zone {zone}.")
         if not reply.ok and not await self._overtaken(method, path, reply):
             raise _error(reply)
-        return True
 
     async def _overtaken(self, method: str, path: str, reply: HttpReply) -> bool:
         """Whether a write failed only because of another writer, and is worth a new read."""
@@ -180,6 +132,10 @@ class Akamai(RestProvider[AkamaiConfig]):
         )
         headers = {"Authorization": authorization}
         return await self.client.request(method, url, headers=headers, json=body)
+
+
+def _path(zone: str, name: str) -> str:
+    return f"/config-dns/v2/zones/{quote(zone, safe='')}/names/{quote(name, safe='')}/types/TXT"
 
 
 def _mac(key: str, message: str) -> str:

@@ -5,7 +5,9 @@ Whatever a provider does, a call here ends in time and raises only the classes o
 """
 
 import asyncio
+import logging
 import math
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,7 +18,13 @@ from typing import Any
 
 from providers import errors
 from providers.api import Config, Context, Provider, TxtRecord
-from providers.errors import ProviderError, ProviderTimeout, ProviderUnavailable, Throttled
+from providers.errors import (
+    ConfigError,
+    ProviderError,
+    ProviderTimeout,
+    ProviderUnavailable,
+    Throttled,
+)
 from providers.host import binding, registry
 from providers.host.binding import SecretRef
 from providers.host.isolation import Lane, Lanes
@@ -25,6 +33,10 @@ from providers.redact import Redactor
 DEFAULT_TIMEOUT = 60.0
 _CLOSE_TIMEOUT = 2.0
 _MAX_RETRY_AFTER = 3600.0
+# Of a plugin's traceback: the innermost, where its bug is.
+_MAX_FRAMES = 20
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +56,11 @@ class _Caller:
                 f"Provider {self.name} did not finish {what} within {self.timeout:g} s."
             ) from None
         if outcome.error is not None:
-            raise self._translate(outcome.error, what, redactor)
+            translated = self._translate(outcome.error, what, redactor)
+            if frames := _frames_of_bug(outcome.error, redactor):
+                translated.add_note(frames)
+                log.debug("%s\n%s", translated, frames)
+            raise translated
         return outcome.value
 
     def _translate(self, error: BaseException, what: str, redactor: Redactor) -> ProviderError:
@@ -63,6 +79,18 @@ class _Caller:
         known = next(cls for cls in type(error).__mro__ if cls.__module__ == errors.__name__)
         translated: ProviderError = known(redactor.clean(text))
         return translated
+
+
+def _frames_of_bug(error: BaseException, redactor: Redactor) -> str:
+    """Where an error that the provider did not mean came from. It shows no value."""
+    bug = error.__cause__ if isinstance(error, ProviderUnavailable) else error
+    if bug is None or isinstance(bug, ProviderError):
+        return ""
+    lines = ["Traceback (most recent call last):"]
+    for frame in traceback.extract_tb(bug.__traceback__, -_MAX_FRAMES):
+        lines.append(f'  File "{frame.filename}", line {frame.lineno}, in {frame.name}')
+        lines.append(f"    {redactor.clean(frame.line or '')}")
+    return "\n".join(lines)
 
 
 def _seconds(value: object) -> float | None:
@@ -123,11 +151,13 @@ class Driver:
 
     def secret_refs(self, settings: object) -> list[SecretRef]:
         """What to fetch for `open_issuer`. It runs none of the provider's code."""
+        self._require_open_to_issuers()
         return binding.secret_refs(self.config_type, settings)
 
     async def open_issuer(
         self, settings: object, values: Mapping[SecretRef, str | bytes], context: Context
     ) -> Client:
+        self._require_open_to_issuers()
         bind = partial(binding.from_issuer, self.config_type, settings, values)
         return await self._bind_and_open(bind, settings, context)
 
@@ -139,6 +169,13 @@ class Driver:
 
     async def open(self, config: Config, context: Context) -> Client:
         return await self._open(self._caller(config, context), config, context)
+
+    def _require_open_to_issuers(self) -> None:
+        if self.capabilities.standalone_only:
+            raise ConfigError(
+                f"Provider {self.name} works only in `acme-solver serve`. Run one, and reach it "
+                "with the provider httpreq."
+            )
 
     def _caller(self, settings: object, context: Context) -> _Caller:
         return _Caller(self.name, self._lanes.lane(context.tenant, repr(settings)), self._timeout)

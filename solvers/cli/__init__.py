@@ -9,6 +9,14 @@ def main() -> None:
 
         run_if_plain(sys.argv[2:])
 
+    from importlib.machinery import PathFinder
+
     from solvers.cli.root import root
+
+    if (found := PathFinder.find_spec("providers")) and not found.submodule_search_locations:
+        sys.exit(
+            f"Error: {found.origin} hides acme-solver's own package `providers`. Rename that "
+            "file, or take its folder out of PYTHONPATH."
+        )
 
     root()

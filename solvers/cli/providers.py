@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import re
 import textwrap
 from dataclasses import asdict
@@ -158,6 +159,11 @@ def try_out(domains: tuple[str, ...], config: Path, **flags: object) -> None:
     from solvers.standalone.errors import SetupError
     from solvers.standalone.server_config import load
 
+    # The tracebacks of a plugin's bugs, for its author.
+    bugs = logging.getLogger("providers.host.runtime")
+    bugs.setLevel(logging.DEBUG)
+    bugs.addHandler(logging.StreamHandler())
+    bugs.propagate = False
     try:
         passed = asyncio.run(run(load(config, flags), domains))
     except SetupError as error:

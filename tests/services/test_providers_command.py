@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from providers import Secret
+from providers import Context, Secret
 from providers.testing import Conformance
 from solvers.cli.root import root
 from tests.fakes.service import FakeService, Refusal
@@ -50,7 +50,7 @@ def test_a_generated_package_installs_and_passes_the_kit(tmp_path):
         "error",
     ]
     tested = run(*pytest_alone, cwd=package, path=site)
-    assert "9 passed" in tested.stdout and tested.returncode == 0, tested.stdout
+    assert "16 passed" in tested.stdout and tested.returncode == 0, tested.stdout
     listed = run(*COMMAND, "list", "my-dns", path=site).stdout
     assert re.search(r"my-dns +acme-solver-my-dns 0.1.0 +url \*apiToken", listed)
 
@@ -191,3 +191,76 @@ def test_a_provider_that_does_not_remove_is_found_out(trial, tmp_path):
         process.terminate()
         assert f"may still show _acme-challenge.lazy.{ZONE}. TXT" in process.stdout.read()
     assert process.returncode == 1
+
+
+def test_an_author_sees_where_a_plugin_went_wrong_but_no_secret(bind, trial, tmp_path):
+    bug = "def add(self, *_): {}[self.config.tsig_secret.reveal()]"
+    install_plugin(
+        tmp_path, "buggy", f"import providers.rfc2136 as r\nclass Plugin(r.Rfc2136):\n  {bug}"
+    )
+    result = run(*trial("buggy"), f"buggy.{ZONE}", path=tmp_path)
+    assert result.returncode == 1 and f", line 3, in add\n    {bug}" in result.stderr
+    assert "KeyError" in result.stderr and bind.key.secret not in result.stdout + result.stderr
+
+
+def test_a_file_named_providers_hides_nothing_or_is_named(tmp_path):
+    (tmp_path / "providers.py").touch()
+    assert run(*COMMAND, "list", "rfc2136", cwd=tmp_path).returncode == 0
+    hidden = run(*COMMAND, "list", cwd=tmp_path, path=".")
+    assert hidden.returncode == 1 and "providers.py hides acme-solver's own" in hidden.stderr
+
+
+class SetService(FakeService):
+    """The made-up service of the guide's REST example. Its gateway fails every seventh request."""
+
+    def __init__(self):
+        super().__init__()
+        self.sets = {}
+
+    def route(self, request):
+        name = request.path.rpartition("/")[2]
+
+        def handle():
+            if request.headers["Authorization"] != "Bearer a-long-token":
+                raise Refusal(401, "")
+            if self.calls.total() % 7 == 0:
+                raise Refusal(503, "")
+            if request.method == "PUT":
+                self.sets[name] = json.loads(request.body)
+            elif name not in self.sets:
+                raise Refusal(404, "")
+            return 200, json.dumps(
+                self.sets.pop(name) if request.method == "DELETE" else self.sets[name]
+            )
+
+        return request.method, handle
+
+    def spell(self, refusal, request):
+        return ""
+
+
+class TestTheGuidesRestExample(Conformance):
+    example = {"__name__": __name__}  # noqa: RUF012
+    exec(re.findall(r"```python\n(.*?)```", GUIDE, re.DOTALL)[1], example)
+    provider = example["Sets"]
+
+    @pytest.fixture(autouse=True)
+    def _service(self, monkeypatch):
+        monkeypatch.setattr("providers.rest.RETRY_PAUSES_SECONDS", (0, 0, 0))
+        with SetService() as self.service:
+            yield
+
+    def config(self):
+        return self.example["SetsConfig"](Secret("a-long-token"))
+
+    def context(self):
+        return Context(endpoints={"sets": self.service.url})
+
+    def read(self, name):
+        return self.service.sets.get(name, {}).get("values", [])
+
+    def read_ttl(self, name):
+        return self.service.sets[name]["ttl"]
+
+    def seed(self, name, values, ttl):
+        self.service.sets[name] = {"values": list(values), "ttl": ttl}

@@ -35,6 +35,7 @@ SOUND = {
     "clouddns": ({"project": "a", "hostedZoneName": "", "serviceAccountSecretRef": REF}, KEY_FILE),
     "cloudflare": ({"email": "a@b.test", "apiKeySecretRef": REF}, HUSH),
     "digitalocean": ({"tokenSecretRef": REF}, HUSH),
+    "httpreq": ({"endpoint": "https://a.test", "username": "a", "passwordSecretRef": REF}, HUSH),
     "rfc2136": (
         {"nameserver": "ns.test", "tsigKeyName": "a", "tsigSecretSecretRef": REF}
         | {"tsigAlgorithm": "", "protocol": ""},
