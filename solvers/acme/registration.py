@@ -4,28 +4,11 @@ import asyncio
 
 from solvers.acme.jws import AccountKey
 from solvers.kube.secrets import Secrets
-from solvers.model.issuer import Issuer, require_object
+from solvers.model.issuer import Issuer, registration
 from solvers.model.reasons import Fault, Reason
-from solvers.model.resources import AcmeSpec, AcmeStatus, condition
 from solvers.model.text import printable
 
 _KEY_FIELD = "spec.acme.privateKeySecretRef"
-
-
-def registration(issuer: Issuer) -> tuple[AcmeSpec, AcmeStatus]:
-    obj = require_object(issuer)
-    if obj.spec.acme is None:
-        raise Fault(
-            Reason.ISSUER_NOT_READY, f"{issuer} has no readable spec.acme. Make it an ACME issuer."
-        )
-    if not obj.status.acme.uri:
-        says = printable(condition(obj.status.conditions, "Ready").message) or "no cause given"
-        raise Fault(
-            Reason.ISSUER_NOT_READY,
-            f"{issuer} has no account in status.acme.uri ({says}). cert-manager registers it "
-            "once the issuer is correct.",
-        )
-    return obj.spec.acme, obj.status.acme
 
 
 async def read_key(secrets: Secrets, issuer: Issuer) -> AccountKey:

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 
 from solvers.acme.client import AcmeClient
 from solvers.acme.jws import AccountKey
-from solvers.acme.registration import read_key, registration
+from solvers.acme.registration import read_key
 from solvers.acme.wire import Wire
-from solvers.controller.solver import Term
-from solvers.model.issuer import Issuer
+from solvers.controller.term import Term
+from solvers.model.issuer import Issuer, registration
 from solvers.model.reasons import Fault, Reason
 from solvers.model.resources import AcmeSpec, AcmeStatus
 

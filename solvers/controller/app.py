@@ -1,8 +1,8 @@
 """One replica's life: fill the caches, stand by, lead, and hand over."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack, suppress
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,35 +13,36 @@ from solvers.acme.wire import HttpsWire
 from solvers.clock import Clock
 from solvers.controller.accounts import Accounts, OpenWire
 from solvers.controller.cluster import Cluster
-from solvers.controller.dns01.solver import Dns01Solver
+from solvers.controller.dns01.edge import Dns01Edge
 from solvers.controller.events import Events
-from solvers.controller.http01.solver import Http01Solver
+from solvers.controller.execute import Executor
 from solvers.controller.leader import Election
 from solvers.controller.leases import Leases
 from solvers.controller.metrics import Metrics
-from solvers.controller.reconciler import Reconciler
+from solvers.controller.observe import Observer
+from solvers.controller.places import Places
 from solvers.controller.rival import Rival
-from solvers.controller.solver import Solver, Term
+from solvers.controller.rounds import Rounds
+from solvers.controller.term import Term
 from solvers.controller.triggers import Triggers
 from solvers.http01.probe import SelfCheck
 from solvers.kube.api import Api, Transport
 from solvers.kube.errors import ApiError
 from solvers.kube.queue import WorkQueue
 from solvers.kube.secrets import Secrets
+from solvers.model import limits
 from solvers.model.challenge import Source, Type
-from solvers.model.leader_notices import STANDING_DOWN_ANNOTATION
+from solvers.model.leader_notices import standing_down_notices
 from solvers.model.resources import ChallengeObject
 from solvers.model.settings import Settings
+from solvers.rules.admission import inherited_place
 from solvers.rules.record import LATE_WRITE_LANDS_WITHIN
 
 log = structlog.get_logger()
 
-_SHUTDOWN_GRACE = 1.0
-_DRAIN_POLL = 0.5
 
-
-def _http01_solver(term: Term) -> Solver:
-    return Http01Solver(term, SelfCheck(term.clock, term.settings.http01_nameservers))
+def _self_check(clock: Clock, settings: Settings) -> SelfCheck:
+    return SelfCheck(clock, settings.http01_nameservers)
 
 
 @dataclass(frozen=True)
@@ -49,8 +50,7 @@ class Outside:
     """How the controller reaches what is not Kubernetes. A simulation replaces these."""
 
     open_wire: OpenWire = HttpsWire
-    http01_solver: Callable[[Term], Solver] = _http01_solver
-    dns01_solver: Callable[[Term], Solver] = Dns01Solver
+    self_check: Callable[[Clock, Settings], SelfCheck] = _self_check
 
 
 class Controller:
@@ -74,8 +74,9 @@ class Controller:
         self._rival = Rival(clock, self._on_rival_change)
         self._stopping = asyncio.Event()
         self._triggers: Triggers | None = None
-        self._queue: WorkQueue | None = None
+        self._rounds: Rounds | None = None
         self.cluster = Cluster(self._api, settings, clock)
+        self.cluster.on_sight_change = self._wake_all
         if (challenges := self.cluster.challenges.get(Source.CERT_MANAGER)) is not None:
             challenges.listeners.append(self._watch_for_rival)
 
@@ -87,7 +88,7 @@ class Controller:
     @property
     def idle(self) -> bool:
         """Whether it leads and no pass is running."""
-        return self._queue is not None and self._queue.idle
+        return self._rounds is not None and self._rounds.queue.idle
 
     def stop(self) -> None:
         self._stopping.set()
@@ -127,11 +128,10 @@ class Controller:
             return True
 
         def wake(key: str) -> None:
-            reconciler.end_back_off(key)
-            queue.add(key)
+            rounds.wake(key)
 
-        async def close(solver: Solver) -> None:
-            cut_short.append(await solver.close())
+        async def close_dns01() -> None:
+            cut_short.append(await dns01.close())
 
         cut_short: list[bool] = []
         term = Term(
@@ -141,31 +141,42 @@ class Controller:
             cluster=self.cluster,
             leases=Leases(api, self.cluster.leases, settings),
             secrets=Secrets(api),
-            events=Events(api, clock, settings.lease_namespace),
             metrics=self.metrics,
             require_leadership=self._election.require,
             wake=wake,
             unclean_takeover=unclean_takeover,
         )
         async with AsyncExitStack() as stack:
-            solvers = {
-                Type.HTTP01: self._outside.http01_solver(term),
-                Type.DNS01: self._outside.dns01_solver(term),
-            }
+            events = Events(api, clock, settings.lease_namespace)
+            stack.push_async_callback(events.close, 0)
             accounts = Accounts(term, self._outside.open_wire)
             stack.push_async_callback(accounts.close)
-            for solver in solvers.values():
-                stack.push_async_callback(close, solver)
-            reconciler = Reconciler(term, solvers, accounts, self._rival)
-            queue = self._queue = WorkQueue(reconciler.reconcile, clock)
-            stack.push_async_callback(queue.close)
-            self._triggers = Triggers(self.cluster, queue.add, wake)
+            dns01 = Dns01Edge(term)
+            stack.push_async_callback(close_dns01)
+            places = {
+                Type.HTTP01: Places(settings.max_http01, settings.max_parked, clock, wake),
+                Type.DNS01: Places(settings.max_dns01, settings.max_parked, clock, wake),
+            }
+            for each in places.values():
+                stack.callback(each.close)
+            self_check = self._outside.self_check(clock, settings)
+            rounds = self._rounds = Rounds(
+                term,
+                Observer(term, places, dns01, self._rival),
+                Executor(term, places, dns01, accounts, self_check, events),
+                dns01.note,
+            )
+            stack.push_async_callback(rounds.queue.close)
+            _place_inherited_work(term, places)
+            self._triggers = Triggers(self.cluster, rounds.queue.add, wake)
             stack.enter_context(self._triggers.listening())
             stack.callback(self._step_down)
-            self.metrics.census = reconciler.census
+            self.metrics.census = rounds.census
             self.metrics.leader.set(1)
             self._triggers.wake_all()
-            finished = await _race(term.events.send(), self._until_stop(term, queue))
+            await _race(self._stopping.wait(), self._watch_drain(term, rounds.queue))
+            finished = await rounds.queue.close(limits.SHUTDOWN_GRACE)
+            await events.close(limits.SHUTDOWN_GRACE / 2)
         return finished and not any(cut_short)
 
     async def _read_journals(self) -> None:
@@ -180,37 +191,40 @@ class Controller:
                 await self._clock.sleep(self._settings.retry_period)
 
     def _step_down(self) -> None:
-        self._triggers = self._queue = None
+        self._triggers = self._rounds = None
         self.metrics.census = tuple
         self.metrics.leader.set(0)
 
-    async def _until_stop(self, term: Term, queue: WorkQueue) -> bool:
-        await _race(self._stopping.wait(), self._watch_drain(term, queue))
-        clean = await queue.close(_SHUTDOWN_GRACE)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_SHUTDOWN_GRACE / 2):
-                await term.events.flush()
-        return clean
-
     async def _watch_drain(self, term: Term, queue: WorkQueue) -> None:
         while self._settings.drain and not self.drained.is_set():
-            await self._clock.sleep(_DRAIN_POLL)
+            await self._clock.sleep(limits.DRAIN_POLL)
             if queue.idle and next(term.leases.all(), None) is None:
                 log.info("Drained: no challenge Lease is left")
                 self.drained.set()
         await self._stopping.wait()
 
     def _watch_for_rival(self, old: ChallengeObject | None, new: ChallengeObject | None) -> None:
-        if new:
-            self._rival.observe(new, listed=not self.cluster.filled)
-        elif old:
-            self._rival.forget(old)
+        # The writes that the first list shows all came before our start.
+        if new and self.cluster.filled:
+            self._rival.observe(old, new)
 
-    def _on_rival_change(self) -> None:
-        self.metrics.standing_down.set(self._rival.running)
-        self._election.notices[STANDING_DOWN_ANNOTATION] = str(self._rival.running).lower()
+    def _on_rival_change(self, namespace: str) -> None:
+        namespaces = sorted(self._rival.namespaces)
+        self.metrics.standing_down.set(bool(namespaces))
+        self._election.notices |= standing_down_notices(namespaces)
+        self._wake_all(namespace)
+
+    def _wake_all(self, namespace: str = "") -> None:
         if self._triggers:
-            self._triggers.wake_all()
+            self._triggers.wake_all(namespace)
+
+
+def _place_inherited_work(term: Term, places: Mapping[Type, Places]) -> None:
+    """What is in flight counts against the limits before any more is admitted."""
+    for key, journal in term.leases.all():
+        if lease := term.leases.get(key):
+            place = inherited_place(journal, term.clock.now() - lease.metadata.created)
+            places[journal.type].move(key, journal.namespace, place)
 
 
 async def _race(*work: Awaitable[Any]) -> Any:

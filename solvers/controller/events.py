@@ -2,26 +2,24 @@
 
 import asyncio
 import secrets
-from typing import NoReturn
+from collections import deque
 
 import structlog
 
 from solvers.clock import Clock
 from solvers.controller.leader import NotLeader
 from solvers.kube import kinds
-from solvers.kube.api import FIELD_MANAGER, Api
+from solvers.kube.api import Api
 from solvers.kube.errors import ApiError
 from solvers.kube.sources import KINDS
+from solvers.model import limits
 from solvers.model.challenge import Challenge, object_name
 from solvers.model.reasons import Reason
-from solvers.model.resources import Manifest
+from solvers.model.resources import FIELD_MANAGER, Manifest
 from solvers.model.text import printable, timestamp
+from solvers.net.tenant import TENANT
 
 log = structlog.get_logger()
-
-_BACKLOG = 5000
-_SENDERS = 2
-_MESSAGE_LIMIT = 1000
 
 
 class Events:
@@ -31,7 +29,10 @@ class Events:
         self._api = api
         self._clock = clock
         self._lease_namespace = lease_namespace
-        self._backlog: asyncio.Queue[Manifest] = asyncio.Queue(_BACKLOG)
+        # By namespace, so that one's flood or hanging webhook holds up no other's Events.
+        self._backlogs: dict[str, deque[Manifest]] = {}
+        self._senders: set[asyncio.Task[None]] = set()
+        self._waiting = 0
 
     def on_challenge(self, challenge: Challenge, reason: Reason, message: str) -> None:
         kind = KINDS[challenge.source]
@@ -45,23 +46,21 @@ class Events:
         subject |= {"namespace": self._lease_namespace, "name": object_name(key)}
         self._record(subject, reason, message)
 
-    async def send(self) -> None:
-        async with asyncio.TaskGroup() as group:
-            for _ in range(_SENDERS):
-                group.create_task(self._send_in_turn())
-
-    async def flush(self) -> None:
-        await self._backlog.join()
+    async def close(self, grace: float) -> None:
+        if self._senders and grace:
+            await asyncio.wait(self._senders, timeout=grace)
+        for sender in self._senders:
+            sender.cancel()
+        await asyncio.gather(*self._senders, return_exceptions=True)
 
     def _record(self, subject: dict[str, str], reason: Reason, message: str, **more: str) -> None:
-        message = printable(message, _MESSAGE_LIMIT)
+        message = printable(message, limits.LONGEST_MESSAGE)
         more[subject["kind"].lower()] = f"{subject['namespace']}/{subject['name']}"
         (log.warning if reason.is_fault else log.info)(message, reason=str(reason), **more)
-        if self._backlog.full():
-            return
         now = timestamp(self._clock.now())
         name = f"{subject['name'][:200].rstrip('.-')}.{secrets.token_hex(8)}"
-        self._backlog.put_nowait(
+        self._enqueue(
+            subject["namespace"],
             {
                 "metadata": {"name": name, "namespace": subject["namespace"]},
                 "involvedObject": subject,
@@ -72,15 +71,32 @@ class Events:
                 "firstTimestamp": now,
                 "lastTimestamp": now,
                 "count": 1,
-            }
+            },
         )
 
-    async def _send_in_turn(self) -> NoReturn:
-        while True:
-            event = await self._backlog.get()
-            try:
-                await self._api.create(kinds.EVENT, event)
-            except (ApiError, NotLeader) as error:
-                log.debug("Event not sent", cause=str(error))
-            finally:
-                self._backlog.task_done()
+    def _enqueue(self, namespace: str, event: Manifest) -> None:
+        if namespace not in self._backlogs:
+            self._backlogs[namespace] = deque()
+            self._senders.add(sender := asyncio.create_task(self._send_all(namespace)))
+            sender.add_done_callback(self._senders.discard)
+        self._backlogs[namespace].append(event)
+        if self._waiting < limits.EVENT_BACKLOG:
+            self._waiting += 1
+        else:
+            max(self._backlogs.values(), key=len).pop()
+
+    async def _send_all(self, namespace: str) -> None:
+        TENANT.set(namespace)
+        backlog = self._backlogs[namespace]
+        try:
+            while count := min(len(backlog), limits.EVENTS_AT_ONCE):
+                self._waiting -= count
+                await asyncio.gather(*[self._send(backlog.popleft()) for _ in range(count)])
+        finally:
+            del self._backlogs[namespace]
+
+    async def _send(self, event: Manifest) -> None:
+        try:
+            await self._api.create(kinds.EVENT, event)
+        except (ApiError, NotLeader) as error:
+            log.debug("Event not sent", cause=str(error))

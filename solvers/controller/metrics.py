@@ -2,23 +2,15 @@
 
 from collections import Counter as Tally
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from solvers.model.challenge import Type, Verdict
-from solvers.model.stage import Stage
+from solvers.model.stage import Sighting
 
 _SECONDS_TO_VALID = (1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600)
-
-
-class Sighting(NamedTuple):
-    type: Type
-    stage: Stage
-    reason: str
-    age: float
 
 
 class Metrics(Collector):

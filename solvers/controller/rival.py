@@ -1,82 +1,71 @@
 """Noticing that cert-manager's own `challenges` controller is still on.
 
-Two solvers cause the very loop that we cure. Only a status write counts as evidence: a tenant can
-forge a field manager's name, but cannot write status.
+Two solvers cause the very loop that we cure. A tenant can forge an entry in managedFields, so it
+counts only along with a change of status, and only for the namespace in which it was seen.
 """
 
 import math
 from collections.abc import Callable
 from datetime import datetime
+from functools import partial
 
 import structlog
 
 from solvers.clock import Clock, Timer
-from solvers.model.reasons import Fault, Reason
-from solvers.model.resources import ChallengeObject
+from solvers.model import limits
+from solvers.model.resources import ChallengeObject, ChallengeStatus
+from solvers.rules import backoff
+from solvers.rules.status import BOTH_RUNNING
 
 log = structlog.get_logger()
-
-MANAGER = "cert-manager-challenges"
-FINALIZERS = frozenset({"acme.cert-manager.io/finalizer", "finalizer.acme.cert-manager.io"})
-_FIRST_QUIET_PERIOD = 300.0
-_LONGEST_QUIET_PERIOD = 86400.0
-
-
-def both_running() -> Fault:
-    return Fault(
-        Reason.BOTH_CONTROLLERS_RUNNING,
-        "cert-manager's challenges controller is running, so acme-solver stands down. "
-        "Start cert-manager with --controllers=*,-challenges.",
-    )
 
 
 def last_status_write(obj: ChallengeObject) -> datetime | None:
     times = (
         entry.time
         for entry in obj.metadata.managed_fields
-        if entry.manager == MANAGER and entry.subresource == "status" and entry.time
+        if entry.manager == "cert-manager-challenges"
+        and entry.subresource == "status"
+        and entry.time
     )
     return max(times, default=None)
 
 
 class Rival:
-    def __init__(self, clock: Clock, on_change: Callable[[], None]) -> None:
-        self.running = False
+    def __init__(self, clock: Clock, on_change: Callable[[str], None]) -> None:
+        self.namespaces: dict[str, Timer] = {}
+        """Those in which it is at work, until their timers say that it has gone quiet."""
         self._clock = clock
         self._on_change = on_change
         self._started = math.ceil(clock.now())
-        self._writes: dict[str, datetime] = {}
-        self._quiet_period = _FIRST_QUIET_PERIOD / 2
-        self._timer: Timer | None = None
+        self._relapses: dict[str, int] = {}
 
-    def observe(self, obj: ChallengeObject, *, listed: bool = False) -> None:
-        """`listed` is for the first list, whose writes all came before our start."""
-        written = last_status_write(obj)
-        before = self._writes.get(obj.metadata.uid)
-        if written is None or (before and written <= before):
+    def observe(self, old: ChallengeObject | None, new: ChallengeObject) -> None:
+        if old and old.metadata.uid != new.metadata.uid:
+            old = None
+        written, before = last_status_write(new), old and last_status_write(old)
+        if written is None or new.status == (old.status if old else ChallengeStatus()):
             return
-        self._writes[obj.metadata.uid] = written
         # A change that we see happen needs no comparison with our own clock.
-        if not listed and (before or written.timestamp() >= self._started - 1):
-            self._stand_down()
-
-    def forget(self, obj: ChallengeObject) -> None:
-        self._writes.pop(obj.metadata.uid, None)
+        if written > before if before else written.timestamp() >= self._started - 1:
+            self._stand_down(new.metadata.namespace)
 
     def close(self) -> None:
-        if self._timer:
-            self._timer.cancel()
+        for timer in self.namespaces.values():
+            timer.cancel()
 
-    def _stand_down(self) -> None:
-        self.close()
-        if not self.running:
-            self.running = True
-            self._quiet_period = min(self._quiet_period * 2, _LONGEST_QUIET_PERIOD)
-            log.error(both_running().message, reason=str(Reason.BOTH_CONTROLLERS_RUNNING))
-            self._on_change()
-        self._timer = self._clock.call_later(self._quiet_period, self._resume)
+    def _stand_down(self, namespace: str) -> None:
+        if timer := self.namespaces.get(namespace):
+            timer.cancel()
+        else:
+            self._relapses[namespace] = self._relapses.get(namespace, 0) + 1
+        quiet = backoff.doubling(limits.FIRST_QUIET_PERIOD, self._relapses[namespace])
+        self.namespaces[namespace] = self._clock.call_later(quiet, partial(self._resume, namespace))
+        if not timer:
+            log.error(BOTH_RUNNING.message, reason=str(BOTH_RUNNING.reason), namespace=namespace)
+            self._on_change(namespace)
 
-    def _resume(self) -> None:
-        self.running = False
-        log.info("cert-manager's challenges controller has gone quiet; resuming")
-        self._on_change()
+    def _resume(self, namespace: str) -> None:
+        del self.namespaces[namespace]
+        log.info("cert-manager's challenges controller has gone quiet", namespace=namespace)
+        self._on_change(namespace)

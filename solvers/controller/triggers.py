@@ -23,12 +23,13 @@ class Triggers:
         self._look = look
         self._wake = wake
 
-    def wake_all(self) -> None:
-        for lease in self._cluster.leases:
+    def wake_all(self, namespace: str = "") -> None:
+        """With a namespace, only the challenges there."""
+        for lease in () if namespace else self._cluster.leases:
             self._wake(lease.metadata.labels[KEY_LABEL])
         objects = (obj for cache in self._cluster.challenges.values() for obj in cache)
         for obj in sorted(objects, key=lambda obj: obj.metadata.created):
-            if key := sources.key_of(obj):
+            if namespace in ("", obj.metadata.namespace) and (key := sources.key_of(obj)):
                 self._wake(key)
 
     @contextmanager
@@ -72,8 +73,12 @@ class Triggers:
                 self._wake(challenge.key)
 
     def _on_solver_object(self, old: Object | None, new: Object | None) -> None:
+        """Anyone can write an owner or a label, so neither reaches into another namespace."""
         for meta in (obj.metadata for obj in (old, new) if obj):
             owners = self._cluster.find_challenges(meta.controller.uid) if meta.controller else ()
-            for key in [owner.key for owner in owners] or [meta.labels.get(KEY_LABEL, "")]:
-                if key:
-                    self._wake(key)
+            key = meta.labels.get(KEY_LABEL, "")
+            for challenge in (found := owners or self._cluster.find_challenges(key)):
+                if challenge.namespace == meta.namespace:
+                    self._wake(challenge.key)
+            if key and not found:
+                self._wake(key)

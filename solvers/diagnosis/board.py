@@ -12,7 +12,7 @@ from solvers.diagnosis.progress import progress_of
 from solvers.diagnosis.reader import Hidden, Reader
 from solvers.diagnosis.scene import PATIENCE
 from solvers.http01.objects import SOLVER_LABEL
-from solvers.http01.pods import is_ready
+from solvers.http01.pod_status import is_ready
 from solvers.kube import kinds
 from solvers.kube.cache import Cache
 from solvers.kube.errors import ApiError
@@ -67,7 +67,7 @@ def rows_of(
         for obj in objects:
             if not (challenge := read_challenge(source, obj)):
                 continue
-            stage, reason, message, presented = progress_of(challenge, obj)
+            stage, reason, message, presented = progress_of(challenge, now)
             waited = now - challenge.created
             if not (reason or message or presented or stage in FINAL_STATES) and waited > PATIENCE:
                 reason, message = Reason.NO_CONTROLLER, "No controller has touched this challenge."

@@ -49,7 +49,7 @@ async def challenge_chain(
         head.domain = text_at(obj.spec, "dnsName")
         head.detail = f"{text_at(obj.spec, 'type')} is left to another solver"
         return [head]
-    progress = progress_of(challenge, obj)
+    progress = progress_of(challenge, scene.now)
     head.domain, head.stage = "*." * challenge.wildcard + challenge.dns_name, progress.stage
     head.detail = f"{challenge.type}, {progress.stage}, {age(scene.now - challenge.created)} old"
     if progress.reason in (Reason.VALID, Reason.READY):

@@ -31,7 +31,7 @@ async def install_for(scene: Scene, challenge: Challenge, progress: Progress) ->
     covering = [lease for lease in leaders or () if _covers(lease, challenge)]
     if covering:
         lease = max(covering, key=lambda each: (_is_held(each, scene.now), _renewed(each)))
-        return Install(lease.metadata.namespace, _leader_link(lease, scene.now))
+        return Install(lease.metadata.namespace, _leader_link(lease, challenge, scene.now))
 
     link = Link("Controller", "acme-solver", State.UNSEEN)
     nobody = f"No acme-solver works on {challenge.source} challenges in {challenge.namespace}."
@@ -70,13 +70,14 @@ async def _leaders(reader: Reader, namespace: str | None) -> list[Lease] | None:
 
 
 def _covers(lease: Lease, challenge: Challenge) -> bool:
-    def lists(annotation: str, value: str) -> bool:
-        text = lease.metadata.annotations.get(annotation)
-        return not text or value in text.split(",")
-
-    return lists(leader_notices.NAMESPACES_ANNOTATION, challenge.namespace) and lists(
-        leader_notices.SOURCES_ANNOTATION, challenge.source
+    return _lists(lease, leader_notices.NAMESPACES_ANNOTATION, challenge.namespace) and _lists(
+        lease, leader_notices.SOURCES_ANNOTATION, challenge.source
     )
+
+
+def _lists(lease: Lease, annotation: str, value: str) -> bool:
+    text = lease.metadata.annotations.get(annotation)
+    return not text or value in text.split(",")
 
 
 def _renewed(lease: Lease) -> float:
@@ -88,7 +89,7 @@ def _is_held(lease: Lease, now: float) -> bool:
     return bool(lease.spec.holder_identity) and now - _renewed(lease) < lasts
 
 
-def _leader_link(lease: Lease, now: float) -> Link:
+def _leader_link(lease: Lease, challenge: Challenge, now: float) -> Link:
     namespace = lease.metadata.namespace
     pod = (lease.spec.holder_identity or "").rpartition("_")[0] or "acme-solver"
     link = Link("Controller", f"{namespace}/{pod}", State.OK, "leading")
@@ -96,7 +97,8 @@ def _leader_link(lease: Lease, now: float) -> Link:
         link.detail = f"last seen {age(now - _renewed(lease))} ago"
         cause = f"The controller in namespace {namespace} has stopped, and no replica took over."
         return link.fail(Reason.NO_CONTROLLER, cause)
-    if lease.metadata.annotations.get(leader_notices.STANDING_DOWN_ANNOTATION) == "true":
+    somewhere = lease.metadata.annotations.get(leader_notices.STANDING_DOWN_ANNOTATION) == "true"
+    if somewhere and _lists(lease, leader_notices.STANDING_DOWN_IN_ANNOTATION, challenge.namespace):
         link.detail = "standing down"
         return link.fail(
             Reason.BOTH_CONTROLLERS_RUNNING,

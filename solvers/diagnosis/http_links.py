@@ -10,7 +10,7 @@ from solvers.diagnosis.fields import list_at, text_at
 from solvers.diagnosis.progress import Progress
 from solvers.diagnosis.reader import Hidden
 from solvers.diagnosis.scene import Scene
-from solvers.http01 import pods, routes
+from solvers.http01 import pod_status, routes
 from solvers.http01.objects import SOLVER_LABEL, challenge_path, route_host
 from solvers.http01.probe import SelfCheck
 from solvers.kube import kinds
@@ -74,11 +74,11 @@ async def _owned(
 
 def _pod_link(pod: Pod, now: float) -> Link:
     link = Link("Pod", pod.metadata.name, State.WAITING, pod_state(pod))
-    if death := pods.cause_of_death(pod, now):
+    if death := pod_status.cause_of_death(pod, now):
         link.detail = death
-    elif pods.is_ready(pod):
+    elif pod_status.is_ready(pod):
         link.state = State.OK
-    elif trouble := pods.trouble(pod, now):
+    elif trouble := pod_status.trouble(pod, now):
         link.fail(trouble.reason, trouble.message)
     return link
 

@@ -51,7 +51,7 @@ class SelfCheck:
         timeout: float = 10.0,
     ) -> None:
         self._clock = clock
-        self._resolver = Resolver(nameservers)
+        self.resolver = Resolver(nameservers)
         self._ports = {"http": http_port, "https": https_port}
         self._timeout = timeout
         self._proxies = getproxies_environment()
@@ -138,7 +138,7 @@ class SelfCheck:
             proxy = urlsplit(proxy_url if "://" in proxy_url else f"http://{proxy_url}")
             return [Dial(proxy.hostname or "", proxy.port or 80, proxy=proxy)]
         if host not in run.resolved:
-            run.resolved[host] = (await self._resolver.addresses(host))[:_MAX_ADDRESSES]
+            run.resolved[host] = (await self.resolver.addresses(host))[:_MAX_ADDRESSES]
         usable = [address for address in run.resolved[host] if _may_be_a_site(address)]
         if usable:
             return [Dial(ip, port, own_site and run.detour.proxy_protocol) for ip in usable]

@@ -9,12 +9,11 @@ import msgspec
 from solvers.kube.decoding import decode_object, parse
 from solvers.kube.errors import ApiError, Conflict
 from solvers.kube.kinds import Kind
-from solvers.model.resources import Manifest, Meta, Object, Slim
+from solvers.model.resources import FIELD_MANAGER, Manifest, Meta, Object, Slim
 from solvers.net.tenant import TENANT, Slots
 
 T = TypeVar("T", bound=Object)
 
-FIELD_MANAGER = "acme-solver"
 SLOW_CALL_SECONDS = 60
 # A page is in memory whole, with all that tenants have put into its objects.
 _PAGE_SIZE = 100

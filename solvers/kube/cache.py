@@ -182,7 +182,7 @@ class Cache(Generic[T]):
             self._rewind_if_impossible(obj, held, self._passed(namespace))
         # If the watch is already past this version, it may have brought the deletion too.
         if _version(obj) > self._passed(namespace):
-            if self._selects(obj):
+            if self.selects(obj):
                 self._store(obj)
             elif held and _version(held) < _version(obj):
                 self._drop(held)
@@ -237,12 +237,12 @@ class Cache(Generic[T]):
         unchanged = (
             before and before.metadata.uid == live.metadata.uid and held_version == _version(live)
         )
-        if not unchanged and self._selects(live) and _version(live) <= max(passed, held_version):
+        if not unchanged and self.selects(live) and _version(live) <= max(passed, held_version):
             if before and self._objects.get(_ref(live)) is before:
                 self._drop(before)
             self.rewind(self._scope_of(live.metadata.namespace))
 
-    def _selects(self, obj: T) -> bool:
+    def selects(self, obj: T) -> bool:
         labels = obj.metadata.labels
         return all(k in labels and v in (None, labels[k]) for k, v in self._labels.items())
 

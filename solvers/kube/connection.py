@@ -15,9 +15,10 @@ from urllib.request import getproxies_environment
 import aiohttp
 import yaml
 
-from solvers.kube.api import FIELD_MANAGER, SLOW_CALL_SECONDS, refusal
+from solvers.kube.api import SLOW_CALL_SECONDS, refusal
 from solvers.kube.errors import ApiError
 from solvers.kube.slim_import import without_generated_classes
+from solvers.model.resources import FIELD_MANAGER
 
 with without_generated_classes():
     from kubernetes_asyncio import config

@@ -4,7 +4,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from solvers.kube import kinds
-from solvers.model.challenge import Challenge, IssuerRef, Source, Type, challenge_key
+from solvers.model.challenge import (
+    CERT_MANAGER_FINALIZERS,
+    Challenge,
+    IssuerRef,
+    Source,
+    Type,
+    challenge_key,
+)
 from solvers.model.resources import ChallengeObject
 
 KINDS = {Source.CERT_MANAGER: kinds.CHALLENGE, Source.NATIVE: kinds.SOLVER_CHALLENGE}
@@ -48,7 +55,9 @@ def read_challenge(source: Source, obj: ChallengeObject) -> Challenge | None:
         issuer_ref=issuer_ref(obj) if source is Source.CERT_MANAGER else None,
         order=owner.name if owner and owner.kind == "Order" else "",
         deleting=meta.deletion_timestamp is not None,
-        state=obj.status.state,
+        held_by_cert_manager=source is Source.CERT_MANAGER
+        and not CERT_MANAGER_FINALIZERS.isdisjoint(meta.finalizers),
+        status=obj.status,
     )
 
 

@@ -4,17 +4,21 @@ import hashlib
 import ipaddress
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import lru_cache
 from typing import Any
 
 from solvers.model.reasons import Fault, Reason
+from solvers.model.resources import ChallengeStatus
 from solvers.model.text import parse_duration, printable
 
 KEY_LABEL = "acme-solver.io/challenge"
 INSTALL_LABEL = "acme-solver.io/install"
 SETTING_PREFIX = "acme-solver.io/"
+CERT_MANAGER_FINALIZERS = frozenset(
+    {"acme.cert-manager.io/finalizer", "finalizer.acme.cert-manager.io"}
+)
 
 _DNS_NAME = re.compile(r"(?=.{1,253}\Z)[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*")
 _TOKEN = re.compile(r"[A-Za-z0-9_=-]{1,255}")
@@ -99,11 +103,13 @@ class Challenge:
     order: str = ""
     """The name of the Order that owns it, if one does."""
     deleting: bool = False
-    state: str = ""
+    held_by_cert_manager: bool = False
+    """Whether it has one of the finalizers of cert-manager's solver."""
+    status: ChallengeStatus = field(default_factory=ChallengeStatus)
 
     @property
     def finished(self) -> bool:
-        return self.deleting or self.state in FINAL_STATES
+        return self.deleting or self.status.state in FINAL_STATES
 
     @property
     def solver_config(self) -> Mapping[str, Any]:
@@ -138,9 +144,9 @@ class Challenge:
         if not _KEY.fullmatch(self.answer):
             raise _malformed("key", "it must be 1 to 512 base64url characters and dots")
         if self.source is Source.CERT_MANAGER:
-            for field, url in (("url", self.url), ("authorizationURL", self.authorization_url)):
+            for name, url in (("url", self.url), ("authorizationURL", self.authorization_url)):
                 if not url.startswith("https://") or not url.isprintable():
-                    raise _malformed(field, "it must be an https:// URL")
+                    raise _malformed(name, "it must be an https:// URL")
         _ = self.solver_config, self.wait_instead_of_check
         for name in sorted(self.solver.keys() - _SOLVER_FIELDS):
             raise Fault(
@@ -150,8 +156,8 @@ class Challenge:
             )
 
 
-def _malformed(field: str, problem: str) -> Fault:
+def _malformed(name: str, problem: str) -> Fault:
     return Fault(
         Reason.INVALID_CHALLENGE,
-        f"spec.{field}: {problem}. Correct it in the issuer or request that made this challenge.",
+        f"spec.{name}: {problem}. Correct it in the issuer or request that made this challenge.",
     )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from solvers.model.challenge import SETTING_PREFIX
 from solvers.model.reasons import Fault, Reason
-from solvers.model.resources import IssuerObject, Meta
+from solvers.model.resources import AcmeSpec, AcmeStatus, IssuerObject, Meta, condition
 from solvers.model.text import printable
 
 
@@ -51,3 +51,19 @@ def require_object(issuer: Issuer) -> IssuerObject:
             f"spec.issuerRef names {issuer}, which does not exist{where}. Create it.",
         )
     return issuer.object
+
+
+def registration(issuer: Issuer) -> tuple[AcmeSpec, AcmeStatus]:
+    obj = require_object(issuer)
+    if obj.spec.acme is None:
+        raise Fault(
+            Reason.ISSUER_NOT_READY, f"{issuer} has no readable spec.acme. Make it an ACME issuer."
+        )
+    if not obj.status.acme.uri:
+        says = printable(condition(obj.status.conditions, "Ready").message) or "no cause given"
+        raise Fault(
+            Reason.ISSUER_NOT_READY,
+            f"{issuer} has no account in status.acme.uri ({says}). cert-manager registers it "
+            "once the issuer is correct.",
+        )
+    return obj.spec.acme, obj.status.acme

@@ -9,12 +9,12 @@ import sys
 from collections.abc import Mapping
 from enum import StrEnum
 from functools import lru_cache
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
 from providers.api import TxtRecord
-from solvers.model.challenge import Source, Type
+from solvers.model.challenge import Challenge, Source, Type
 from solvers.model.dns01_options import MAX_SECONDS, Dns01Settings, settings_of
 from solvers.model.dns_names import PATH_SEGMENT, PREFIX, require_askable
 from solvers.model.reasons import Fault, Reason
@@ -23,6 +23,11 @@ from solvers.model.text import printable
 
 FORMAT_VERSION = 1
 ANNOTATION = "acme-solver.io/journal"
+# What no release has written is refused when a journal is read, so that no rule meets it.
+_Name = Annotated[str, msgspec.Meta(pattern=r"\A[a-z0-9][a-z0-9.-]{0,252}\Z")]
+_NameOrNone = Annotated[str, msgspec.Meta(pattern=r"\A([a-z0-9][a-z0-9.-]{0,252})?\Z")]
+_Time = Annotated[float, msgspec.Meta(ge=0, le=1e11)]
+_Count = Annotated[int, msgspec.Meta(ge=0, le=10**9)]
 _TXT_VALUE = re.compile(r"[ -~]{1,512}")
 
 
@@ -40,13 +45,13 @@ class _Stored(msgspec.Struct, rename="camel", frozen=True, omit_defaults=True):
 class Slot(_Stored, frozen=True):
     """The one object that is kept of a kind, and how often it had to be put back."""
 
-    name: str = ""
+    name: _NameOrNone = ""
     uid: str = ""
     settings: str = ""
     """A digest of what it was made from; empty for an adopted object."""
-    losses: int = 0
+    losses: _Count = 0
     cause: str = ""
-    not_before: float = 0.0
+    not_before: _Time = 0.0
 
 
 class IngressEdit(_Stored, frozen=True):
@@ -171,15 +176,20 @@ class Journal(msgspec.Struct, rename="camel", frozen=True, omit_defaults=True):
     version: int
     install: str
     source: Source
-    namespace: str
-    name: str
+    namespace: _Name
+    name: _Name
     uid: str
     type: Type
     dns_name: str
     phase: Phase
-    accepted_at: float | None = None
+    accepted_at: _Time | None = None
     accept_confirmed: bool = False
-    ca_retry_at: float | None = None
+    ca_retry_at: _Time | None = None
+    rests: _Count = 0
+    """How often it has given up its objects to stay within --max-parked."""
+    rest_until: _Time | None = None
+    rest_cause: str = ""
+    """Its status reason when it did."""
     http01: Http01Entry | None = None
     dns01: Dns01Entry | None = None
 
@@ -216,4 +226,26 @@ def decode(lease: Lease) -> Journal:
         Reason.JOURNAL_UNREADABLE,
         f"The journal on Lease {name} has format {version}, and this release reads format "
         f"{FORMAT_VERSION}. Run the newer release until that Lease is gone.",
+    )
+
+
+def blank(challenge: Challenge, install: str) -> Journal:
+    return Journal(
+        version=FORMAT_VERSION,
+        install=install,
+        source=challenge.source,
+        namespace=challenge.namespace,
+        name=challenge.name,
+        uid=challenge.uid,
+        type=challenge.type,
+        dns_name=challenge.dns_name,
+        phase=Phase.PRESENTING,
+    )
+
+
+def other_install(install: str) -> Fault:
+    return Fault(
+        Reason.OTHER_INSTALL,
+        f"The install {install!r} is working on this challenge. Give each install its own "
+        "namespaces with --namespace.",
     )

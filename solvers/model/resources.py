@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import Struct, field, json
 
 Manifest = dict[str, Any]
+FIELD_MANAGER = "acme-solver"
 
 _LARGEST_SHARED = 4096
 

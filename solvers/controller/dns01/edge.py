@@ -1,13 +1,11 @@
 """Carries out what the DNS-01 rules ask for, and holds each key's credentials until it is done."""
 
-from contextlib import suppress
-
 from msgspec.structs import replace
 
 from solvers.controller.dns01.accounts import Accounts, Loan
 from solvers.controller.dns01.orders import Orders
 from solvers.controller.leader import NotLeader
-from solvers.controller.solver import Term
+from solvers.controller.term import Term
 from solvers.dns01 import Engine
 from solvers.dns01.clients import Clients
 from solvers.kube.errors import ApiError
@@ -32,8 +30,8 @@ class Dns01Edge:
         self._orders = Orders(term.api, term.clock)
         self._loans: dict[str, Loan] = {}
         # Values are shared and slots are ordered, so every journal is known before any write.
-        for claim in term.leases.all():
-            self.observe(claim.key, claim.journal, Dns01Memory())
+        for key, journal in term.leases.all():
+            self.observe(key, journal, Dns01Memory())
 
     def observe(self, key: str, journal: Journal | None, memory: Dns01Memory) -> Around:
         if not memory.wanted:
@@ -119,9 +117,7 @@ class Dns01Edge:
         return Access(loan.key, loan.account.capabilities, writes_once=bool(choice.webhook_group))
 
     def _has_lease(self, key: str) -> bool:
-        with suppress(Fault):
-            return self._term.leases.stored(key) is not None
-        return False
+        return self._term.leases.get(key) is not None
 
     def _leads(self) -> bool:
         try:

@@ -11,8 +11,8 @@ from types import SimpleNamespace
 import pytest
 from aiohttp import web
 
-from solvers.backoff import CAP
 from solvers.diagnosis.chain import first_broken, walk
+from solvers.model.limits import LONGEST_RETRY
 from tests.fakes.dns_relay import Relay
 from tests.fakes.route53 import FakeRoute53
 from tests.integration.dns01_tools import QUICK, lab_bind
@@ -214,7 +214,7 @@ async def a_reverting_gitops_tool(lab):
     tool.cancel()
     await lab.zones.point(lab.host)
     # Two faults were mended, the name and the reverts, and each may have a back-off running.
-    await lab.running.pass_time(CAP, step=CAP)
+    await lab.running.pass_time(LONGEST_RETRY, step=LONGEST_RETRY)
 
 
 @fault("RouteNotAccepted", "HTTPRoute", "parentRefs", watched=True)
@@ -449,7 +449,7 @@ async def let_the_last_back_off_end(running):
     running.clock.call_later = lambda delay, callback: call_later(
         delay, callback if delay <= POLL else lambda: None
     )
-    await running.pass_time(CAP, step=CAP)
+    await running.pass_time(LONGEST_RETRY, step=LONGEST_RETRY)
 
 
 @pytest.mark.parametrize(("broken", "code", "link", "says", "watched"), FAULTS)
@@ -470,7 +470,7 @@ async def test_a_fault_is_named_and_the_challenge_recovers_once_it_is_mended(
         await order.create_challenges()
         await lab.running.reason(order, f"{code}: ", step=5)
         # Long enough for the back-off to reach its cap, and for the challenge to be parked.
-        await lab.running.pass_time(3 * CAP, step=20)
+        await lab.running.pass_time(3 * LONGEST_RETRY, step=20)
         explanation = await lab.running.until(named, step=5)
 
         assert first_broken(explanation.chains).kind == link

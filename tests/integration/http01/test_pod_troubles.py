@@ -3,7 +3,6 @@
 import json
 
 from solvers.controller.app import Outside
-from solvers.controller.http01.solver import Http01Solver
 from solvers.http01.probe import SelfCheck
 from tests.integration.http01.tools import (
     load_balancer,
@@ -161,4 +160,4 @@ async def test_a_ready_pod_behind_a_route_that_times_out_gives_the_port_and_labe
 
 
 def _impatient():
-    return Outside(http01_solver=lambda term: Http01Solver(term, SelfCheck(term.clock, timeout=1)))
+    return Outside(self_check=lambda clock, _: SelfCheck(clock, timeout=1))

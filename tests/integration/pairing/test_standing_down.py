@@ -15,6 +15,7 @@ from tests.integration.pairing.tools import (
     presented,
     write_as_cert_manager,
 )
+from tests.lab.issuer import Issuer
 from tests.lab.waiting import eventually
 
 FLAG = "--controllers=*,-challenges"
@@ -134,3 +135,39 @@ async def test_the_log_and_the_leader_lease_say_so(tenant, install, controller, 
 
     await eventually(announced)
     assert [line for line in controller.complaints() if "error" in line and FLAG in line]
+
+
+async def test_a_forged_entry_in_managed_fields_is_no_evidence(tenant, embed, new_issuer):
+    running = await embed()
+    issuer = await new_issuer(annotations=held())
+    order = await issuer.order()
+    await presented(order)
+    forged = {
+        "manager": CERT_MANAGER,
+        "operation": "Update",
+        "subresource": "status",
+        "time": "2100-01-01T00:00:00Z",
+        "apiVersion": "acme.cert-manager.io/v1",
+        "fieldsType": "FieldsV1",
+        "fieldsV1": {"f:status": {"f:reason": {}}},
+    }
+    patch = [{"op": "add", "path": "/metadata/managedFields/-", "value": forged}]
+    assert CERT_MANAGER in str(await tenant.patch("challenges", name_of(order.challenge), patch))
+
+    await let_go(tenant, issuer.name)
+
+    await order.issued()
+    assert not standing_down(running)
+
+
+async def test_it_stands_down_only_in_the_namespace_where_the_other_was_seen(
+    tenant, new_tenant, install, embed, issuer
+):
+    neighbour = await new_tenant()
+    await install.grant(neighbour)
+    running = await embed()
+    await tenant.leave_pods_alone()
+    await write_as_cert_manager(tenant, (await issuer.order()).challenge, reason="Waiting")
+    await eventually(lambda: standing_down(running))
+
+    await (await (await Issuer.create(neighbour)).order()).valid()

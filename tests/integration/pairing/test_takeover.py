@@ -171,3 +171,26 @@ async def test_a_challenge_that_it_had_accepted_is_not_accepted_again(
     assert not ca_proxy.seen("accept")
     await finalizers_are(tenant, [])
     await install.assert_nothing_left()
+
+
+async def test_a_deleted_challenge_goes_though_no_lease_can_be_made_and_what_is_left_is_named(
+    tenant, install, embed, new_issuer, api_proxy
+):
+    message = "leases is forbidden: exceeded quota: none, used: 1"
+    api_proxy.reply("create leases", 403, {"kind": "Status", "message": message}, times=None)
+    order = await (await new_issuer(IN_PLACE)).order()
+    await leave_as_cert_manager(tenant, order.challenge)
+    await order.delete_challenges()
+    running = await embed(via=api_proxy)
+    await eventually(lambda: tenant.events("QuotaExceeded"))
+
+    async def gone():
+        return not await tenant.list("challenges")
+
+    await running.until(gone, step=5)
+
+    async def named():
+        return [e for e in await install.api.list("events") if "Ingress" in e["message"]]
+
+    (event,) = await eventually(named)
+    assert order.challenge["spec"]["token"] in event["message"] and "quota" in event["message"]

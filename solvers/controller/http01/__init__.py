@@ -1,1 +1,0 @@
-"""The controller's side of HTTP-01: carries out the plan, and runs the self-check."""

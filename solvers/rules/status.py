@@ -1,0 +1,158 @@
+"""Guarantee 6: each challenge shows the last outcome. Faults at once, progress when it lasts."""
+
+import math
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from solvers.kube.errors import ApiError
+from solvers.model import limits
+from solvers.model.actions import Action, Announce, SayReady, WriteStatus
+from solvers.model.challenge import Challenge, Source
+from solvers.model.journal import Phase
+from solvers.model.outcomes import Failing, Instant, Waiting
+from solvers.model.reasons import Reason
+from solvers.model.stage import Report, Sighting, Stage, is_presented, shown_in, status_changes
+from solvers.rules import backoff
+from solvers.rules.admission import ADMITTED
+from solvers.rules.cleanup import TAKING_TURNS
+from solvers.rules.memory import LEASE, Display, Memory
+from solvers.rules.observed import Observed, outcome_of
+from solvers.rules.pace import is_long_wait
+
+BOTH_RUNNING = Failing(
+    Reason.BOTH_CONTROLLERS_RUNNING,
+    "cert-manager's challenges controller is running, so acme-solver stands down. "
+    "Start cert-manager with --controllers=*,-challenges.",
+    math.inf,
+)
+# Whoever else is at work writes the status too, and the two would answer each other for ever.
+_EVENT_ONLY = (Reason.BOTH_CONTROLLERS_RUNNING, Reason.OTHER_INSTALL)
+
+
+def is_rivals(seen: Observed, challenge: Challenge) -> bool:
+    return seen.rival and challenge.source is Source.CERT_MANAGER
+
+
+def show(
+    seen: Observed, memory: Memory, outcome: Waiting | Failing, now: Instant
+) -> tuple[Memory, tuple[Action, ...], float]:
+    """The writes that are due, or else the steady time at which the next one is."""
+    next_due, seen_by_tenant = math.inf, False
+    for challenge in seen.challenges:
+        display = memory.displays.get(challenge.uid, Display())
+        if challenge.finished:
+            holds_deletion = challenge.held_by_cert_manager and isinstance(outcome, Failing)
+            if holds_deletion and (news := _news(display, outcome, challenge)):
+                return memory, news, next_due
+            continue
+        if seen.settings.drain and challenge.held_by_cert_manager:
+            continue
+        report = _report_for(seen, memory, outcome, challenge)
+        if written := seen.last(WriteStatus, target=challenge.uid):
+            if written.error is None:
+                seen_by_tenant = True
+            continue
+        seen_by_tenant = True
+        # Ready is an accept, which only a pass that has just checked may write.
+        is_behind = report.reason not in (*_EVENT_ONLY, Reason.READY) and bool(
+            status_changes(challenge, report, now.wall)
+        )
+        since = now.steady if display.behind_since is None else display.behind_since
+        display = replace(display, report=report, behind_since=since if is_behind else None)
+        memory = memory.with_display(challenge.uid, display)
+        if not is_behind:
+            said_ready = report.reason is Reason.READY and seen.last(SayReady) is not None
+            speaks = said_ready or report.reason in _EVENT_ONLY
+            if speaks and (news := _news(display, report, challenge)):
+                return memory, news, next_due
+            continue
+        due = since + _delay(challenge, memory, outcome, display, report)
+        if due <= now.steady:
+            event = _event_for(challenge, report)
+            news = _news(display, event, challenge) if event else ()
+            return memory, (WriteStatus(challenge, report), *news), next_due
+        next_due = min(next_due, due)
+    return memory, _tell_operator(seen, memory, outcome, seen_by_tenant), next_due
+
+
+def _report_for(
+    seen: Observed, memory: Memory, outcome: Waiting | Failing, challenge: Challenge
+) -> Report:
+    if is_rivals(seen, challenge):
+        return Report(BOTH_RUNNING.reason, BOTH_RUNNING.message)
+    failing, phase = isinstance(outcome, Failing), seen.journal and seen.journal.phase
+    if challenge.uid == memory.subject and phase is not Phase.CLEANING:
+        admitted = phase is Phase.ACCEPTING or seen.place in ADMITTED
+        return Report(outcome.reason, outcome.message, memory.presented_at, admitted)
+    subject_is_live = any(c.uid == memory.subject and not c.finished for c in seen.challenges)
+    if failing and (phase is Phase.CLEANING or not subject_is_live):
+        return Report(outcome.reason, outcome.message)
+    return Report(TAKING_TURNS.reason, TAKING_TURNS.message)
+
+
+def _delay(
+    challenge: Challenge,
+    memory: Memory,
+    outcome: Waiting | Failing,
+    display: Display,
+    report: Report,
+) -> float:
+    if display.written == report:
+        # Something else is overwriting what we write.
+        return backoff.after_failures(display.rewrites)
+    shown = shown_in(challenge)
+    was_ready = shown is not None and shown.reason is Reason.READY
+    if report.reason.is_fault or was_ready or (is_long_wait(outcome) and report.presented_at):
+        return 0.0
+    if report.reason is Reason.QUEUED:
+        return limits.FIRST_NEWS_DELAY + memory.queued_behind / limits.QUEUED_WRITES_A_SECOND
+    same_step = is_presented(challenge) == (report.presented_at is not None)
+    if shown and not shown.reason.is_fault and shown.reason is not Reason.QUEUED and same_step:
+        return limits.FURTHER_NEWS_DELAY
+    return limits.FIRST_NEWS_DELAY
+
+
+def _event_for(challenge: Challenge, report: Report) -> Report | None:
+    if report.reason.is_fault:
+        return report
+    presented = Report(Reason.PRESENTING, f"Presented the {challenge.type} answer.")
+    return None if report.presented_at is None else presented
+
+
+def _tell_operator(
+    seen: Observed, memory: Memory, outcome: Waiting | Failing, seen_by_tenant: bool
+) -> tuple[Action, ...]:
+    """A fault that no status can show goes on the Lease, in our own namespace."""
+    display = memory.displays.get(LEASE, Display())
+    cleaning = seen.journal is not None and seen.journal.phase is Phase.CLEANING
+    unseen = isinstance(outcome, Failing) and (cleaning or not seen_by_tenant) and not seen.rival
+    news = _news(display, outcome, None) if unseen else ()
+    error = (write := seen.last(WriteStatus)) and write.error
+    if isinstance(error, ApiError) and (why := outcome_of(error)).reason is Reason.ACCESS_DENIED:
+        return news or _news(display, why, None)
+    return news
+
+
+def _news(
+    display: Display, said: Report | Waiting | Failing, challenge: Challenge | None
+) -> tuple[Announce, ...]:
+    if said.reason in display.announced:
+        return ()
+    return (Announce(said.reason, said.message, challenge is None, challenge),)
+
+
+def write_failed(seen: Observed) -> bool:
+    return any(r.error and isinstance(r.action, WriteStatus) for r in seen.results)
+
+
+def unfinished(seen: Observed, memory: Memory, now: float) -> Iterator[Sighting]:
+    """The same reports, for the metrics."""
+    live = [challenge for challenge in seen.challenges if not challenge.finished]
+    for challenge in live:
+        report = memory.displays.get(challenge.uid, Display()).report
+        report = report or shown_in(challenge) or Report(Reason.QUEUED, "")
+        age = now - challenge.created
+        yield Sighting(challenge.type, report.stage(age), report.reason, age)
+    if not live and seen.journal and memory.pace.outcome:
+        yield Sighting(seen.journal.type, Stage.CLEANING, memory.pace.outcome.reason, 0.0)

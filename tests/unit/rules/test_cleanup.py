@@ -1,0 +1,92 @@
+"""Nothing left, and nothing of others' touched."""
+
+from solvers.kube.errors import ApiError
+from solvers.model.actions import Met, ReadHolder, ReadLive, RemovePath
+from solvers.model.journal import Http01Entry, IngressEdit
+from solvers.rules import cleanup
+from tests.unit.rules.given import (
+    NAME,
+    NOW,
+    challenge,
+    did,
+    gist,
+    journal,
+    observed,
+    pod,
+    slot,
+    table,
+)
+
+FORBIDDEN = ApiError(403, 'User "acme-solver" cannot get resource "challenges"')
+EDIT = IngressEdit("site", "", "/path")
+ROUTES_GONE = frozenset({"HTTPRoute", "Ingress", "Service"})
+
+
+def read_holder(*value, **error):
+    return {"challenges": (), "results": (did(ReadHolder(journal()), *value, **error),)}
+
+
+@table(
+    {
+        "a final state is for good": ({"challenges": (challenge({"state": "valid"}),)}, "Done"),
+        "so is a deletion that was seen": ({"challenges": (), "holder_departed": True}, "Done"),
+        "absence from the cache is not": ({"challenges": ()}, "ReadHolder"),
+        "a live read settles it": (read_holder(False), "Done"),
+        "either way": (read_holder(True), "Waiting WaitingForTurn"),
+        "forbidden is not gone": (read_holder(error=FORBIDDEN), "Failing AccessDenied"),
+        "a deleted namespace is": ({"challenges": (), "namespace_is_gone": True}, "Done"),
+    }
+)
+def test_whether_the_holder_has_finished(case):
+    seen = observed(**case[0])
+    assert gist(seen.unless_failed(cleanup.confirm_finished(seen, journal()))) == case[1]
+
+
+def found(*pods):
+    return (did(ReadLive("Pod", "web", (NAME,)), Met(pods)),)
+
+
+@table(
+    {
+        "the path goes first": ({"edit": EDIT}, {}, frozenset(), "RemovePath"),
+        "one that we may not remove is not given up": (
+            {"edit": EDIT},
+            {"results": (did(RemovePath("web", EDIT), error=FORBIDDEN),)},
+            frozenset(),
+            "Failing AccessDenied",
+        ),
+        "routes are looked for before the pod goes": (
+            {},
+            {"pods": [pod()]},
+            frozenset(),
+            "ReadLive",
+        ),
+        "then the pod": ({}, {"pods": [pod()]}, ROUTES_GONE, "Delete"),
+        "which is waited for": ({}, {"pods": [pod(leaving=1)]}, ROUTES_GONE, "Waiting Presenting"),
+        "unless only a finalizer holds it": (
+            {},
+            {"pods": [pod(leaving=1, grace=0)]},
+            ROUTES_GONE,
+            "Done",
+        ),
+        "one that the cache lacks is looked for": ({}, {}, ROUTES_GONE, "ReadLive"),
+        "and goes by its journalled UID": (
+            {"pod": slot(pod())},
+            {"results": found(pod(owner=None, labelled=False))},
+            ROUTES_GONE,
+            "Delete",
+        ),
+        "a stranger with its name stays": (
+            {},
+            {"results": found(pod(owner="x", labelled=False))},
+            ROUTES_GONE,
+            "Done",
+        ),
+    }
+)
+def test_the_next_removal(case):
+    entry, facts, removed, expected = case
+    cleaning = journal(http01=Http01Entry(**entry))
+    assert (
+        gist(cleanup.remove_objects(observed(**facts), cleaning, removed, NOW.wall)[1]) == expected
+    )
