@@ -6,31 +6,35 @@ import sys
 import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
-from tests.simulation.schedule import schedule
+from tests.simulation.guarantees import Violation
+from tests.simulation.schedules import SCHEDULES, schedule
 from tests.simulation.stand_ins import stand_ins
-from tests.simulation.world import Violation, World
+from tests.simulation.world import World
 
-_BATCH = 100
+_BATCH = 50
+_BY_NAME = {each.__name__: each for each in SCHEDULES}
 
 
-def run_batch(seeds, trace=False):
-    """The violations, and how often each fault struck."""
-    violations, struck = [], Counter()
+def run_batch(seeds, only=None, trace=False):
+    """The violations, how often each fault struck, and the CPU time of each kind of schedule."""
+    violations, struck, cost = [], Counter(), Counter()
     with stand_ins():
         for seed in seeds:
-            world = World(seed)
+            began, world = time.process_time(), World(seed)
             try:
-                world.run(schedule)
+                world.run(partial(schedule, chosen=_BY_NAME.get(only)))
             except Violation as violation:
                 violations.append(str(violation))
             except Exception as error:
                 error.add_note(f"in the schedule of seed {seed}")
                 raise
             struck.update(world.faults.struck)
+            cost[world.title.split()[0]] += time.process_time() - began
             if trace:
                 print(world.story())
-    return violations, struck
+    return violations, struck, cost
 
 
 def main():
@@ -38,6 +42,7 @@ def main():
     parser.add_argument("--schedules", type=int, default=1)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--only", choices=_BY_NAME, help="one kind of schedule for every seed")
     parser.add_argument("--trace", action="store_true", help="print every step, in one process")
     options = parser.parse_args()
     if options.schedules < 1 or options.jobs < 1:
@@ -48,23 +53,24 @@ def main():
     gc.freeze()
     gc.set_threshold(50_000)
 
-    started, broken, struck = time.monotonic(), 0, Counter()
+    broken, struck, cost = 0, Counter(), Counter()
+    run = partial(run_batch, only=options.only, trace=options.trace)
     with ProcessPoolExecutor(options.jobs) as pool:
-        if options.trace or options.jobs == 1:
-            results = (run_batch(batch, options.trace) for batch in batches)
-        else:
-            results = pool.map(run_batch, batches)
-        for violations, faults in results:
+        spread = map if options.trace or options.jobs == 1 else pool.map
+        for violations, faults, seconds in spread(run, batches):
             broken += len(violations)
             struck += faults
+            cost += seconds
             for violation in violations:
                 print(violation, flush=True)
+    shares = ", ".join(f"{kind} {seconds:.0f}" for kind, seconds in cost.most_common())
     print(
         f"{len(seeds)} schedules from seed {seeds[0]}, {struck.total()} faults of {len(struck)} "
-        f"kinds, {time.monotonic() - started:.0f} s: {broken} broke a guarantee."
+        f"kinds, {cost.total():.0f} s of CPU ({shares}): {broken} broke a guarantee."
     )
     if broken:
-        print(f"Replay one with: {parser.prog} --trace --first-seed SEED")
+        only = f" --only {options.only}" if options.only else ""
+        print(f"Replay one with: {parser.prog}{only} --trace --first-seed SEED")
     return 1 if broken else 0
 
 

@@ -5,6 +5,7 @@ Stored objects are never changed in place, so old versions can be kept and compa
 
 import asyncio
 import time
+from bisect import bisect_right
 from collections import defaultdict
 from functools import lru_cache
 
@@ -21,7 +22,8 @@ _SERVER_OWNED = ("uid", "creationTimestamp", "deletionTimestamp", "deletionGrace
 def route(path):
     """The plural, namespace, name and subresource; each is empty if the path has none."""
     parts = path.split("/")[3 if path.startswith("/api/") else 4 :]
-    namespace, parts = (parts[1], parts[2:]) if parts[0] == "namespaces" else ("", parts)
+    within = parts[0] == "namespaces" and len(parts) > 2
+    namespace, parts = (parts[1], parts[2:]) if within else ("", parts)
     plural, name, subresource = [*parts, "", ""][:3]
     return plural, namespace, name, subresource
 
@@ -55,27 +57,47 @@ def _selects(namespace, selector, obj):
 
 
 class Feed:
-    """What one watch has yet to send. None among the lines is its end."""
+    """What one watch has yet to send: each line with the version of its change. None is the end."""
 
-    def __init__(self, namespace, selector):
+    def __init__(self, plural, namespace, selector, since):
+        self.plural, self.namespace = plural, namespace
         self.lines = []
         self.waiting = asyncio.Event()
+        self.silent = False
+        """The connection is dead, and neither end has been told."""
+        self.broken = False
+        """What it has yet to send is lost."""
         self._filter = (namespace, selector)
+        self._since = since
 
     def offer(self, old, new, version):
+        if version <= self._since:
+            return
         was, stays = _selects(*self._filter, old), _selects(*self._filter, new)
         if stays:
-            self.send("MODIFIED" if was else "ADDED", new)
+            self.send("MODIFIED" if was else "ADDED", new, version)
         elif was:
-            self.send("DELETED", merged(old, {"metadata": {"resourceVersion": str(version)}}))
+            last = merged(old, {"metadata": {"resourceVersion": str(version)}})
+            self.send("DELETED", last, version)
 
-    def send(self, event, obj):
-        self.lines.append(encode({"type": event, "object": obj}))
-        self.waiting.set()
+    def bookmark(self, version):
+        if version >= self._since:
+            self.send("BOOKMARK", {"metadata": {"resourceVersion": str(version)}})
+
+    def send(self, event, obj, version=None):
+        self._put(version, encode({"type": event, "object": obj}))
 
     def end(self):
-        self.lines.append(None)
-        self.waiting.set()
+        self._put(None, None)
+
+    def cut(self):
+        self.silent, self.broken = False, True
+        self.end()
+
+    def _put(self, version, line):
+        if not self.silent:
+            self.lines.append((version, line))
+            self.waiting.set()
 
     def take(self):
         lines, self.lines = self.lines, []
@@ -94,8 +116,14 @@ class ApiServer:
         self.feeds = defaultdict(list)
         self.version = 1
         self._now = now
+        self._made = 0
+        self._lists = []
         self._history = defaultdict(list)
         self._compacted = 0
+
+    @property
+    def next_uid(self):
+        return f"uid-{self._made}"
 
     async def request(self, method, path, query, body=None):
         return self.handle(method, path, query, body)
@@ -103,7 +131,7 @@ class ApiServer:
     async def stream(self, path, query):
         feed = self.watch(path, query)
         while await feed.waiting.wait():
-            for line in feed.take():
+            for _, line in feed.take():
                 if line is None:
                     return
                 yield line
@@ -113,36 +141,63 @@ class ApiServer:
         if method == "GET" and name:
             return encode(self._existing(plural, namespace, name))
         if method == "GET":
-            selector = query.get("labelSelector", "")
-            items = [o for o in self.all(plural) if _selects(namespace, selector, o)]
-            return encode({"metadata": {"resourceVersion": str(self.version)}, "items": items})
+            return encode(self._page(plural, namespace, query))
         sent = decode(body)
         if method == "POST":
             return encode(self.create(plural, sent))
         if method == "PUT":
             return encode(self._replace(plural, namespace, name, sent))
         if method == "PATCH":
-            return encode(self._patch(plural, namespace, name, subresource, sent))
+            manager = query.get("fieldManager")
+            return encode(self.patch(plural, namespace, name, subresource, sent, manager))
         obj = self._existing(plural, namespace, name)
         _require(plural, obj, sent.get("preconditions", {}))
         return encode(self.delete(plural, obj, sent.get("gracePeriodSeconds")))
 
     def watch(self, path, query):
         plural, namespace, _, _ = route(path)
-        feed, since = Feed(namespace, query.get("labelSelector", "")), int(query["resourceVersion"])
+        since = int(query["resourceVersion"])
+        feed = Feed(plural, namespace, query.get("labelSelector", ""), since)
         if since < self._compacted:
             feed.send("ERROR", {"code": 410, "message": "too old resource version"})
             feed.end()
             return feed
-        for old, new, version in self._history[plural]:
-            if version > since:
-                feed.offer(old, new, version)
+        history = self._history[plural]
+        for change in history[bisect_right(history, since, key=lambda change: change[2]) :]:
+            feed.offer(*change)
         self.feeds[plural].append(feed)
         return feed
 
     def compact(self):
         self._compacted = self.version
         self._history.clear()
+
+    def all_feeds(self):
+        return [feed for feeds in self.feeds.values() for feed in feeds]
+
+    def back_up(self):
+        return self.version, {plural: dict(objects) for plural, objects in self.objects.items()}
+
+    def restore(self, backup):
+        """As from a backup of etcd. Every watch ends, and none is told what was undone."""
+        for feed in self.all_feeds():
+            feed.end()
+        self.feeds.clear()
+        self.version, saved = backup
+        self.compact()
+        for plural, objects in list(self.objects.items()):
+            wanted = saved.get(plural, {})
+            for place, old in list(objects.items()):
+                if (
+                    place not in wanted
+                    or wanted[place]["metadata"]["uid"] != old["metadata"]["uid"]
+                ):
+                    del objects[place]
+                    self._announce(plural, old, None)
+            for place, new in wanted.items():
+                if (old := objects.get(place)) is not new:
+                    objects[place] = new
+                    self._announce(plural, old, new)
 
     def all(self, plural):
         return list(self.objects[plural].values())
@@ -159,7 +214,8 @@ class ApiServer:
         self.admit(plural, sent)
         if _place(sent) in self.objects[plural]:
             raise Conflict(409, f'{plural} "{_place(sent)[1]}" already exists')
-        born = {"uid": f"uid-{self.version + 1}", "creationTimestamp": stamp(int(self._now()))}
+        born = {"uid": self.next_uid, "creationTimestamp": stamp(int(self._now()))}
+        self._made += 1
         obj = {**sent, "metadata": sent["metadata"] | born}
         if plural in _WITH_STATUS:
             obj.pop("status", None)
@@ -190,6 +246,18 @@ class ApiServer:
             self._commit(plural, obj, None)
         return obj if stays or plural in _RETURNED_WHEN_DELETED else {"kind": "Status"}
 
+    def _page(self, plural, namespace, query):
+        if "continue" in query:
+            version, items = self._lists[int(query["continue"])]
+        else:
+            selector, version = query.get("labelSelector", ""), self.version
+            items = [obj for obj in self.all(plural) if _selects(namespace, selector, obj)]
+        limit, metadata = int(query.get("limit", len(items))), {"resourceVersion": str(version)}
+        if rest := items[limit:]:
+            metadata["continue"] = str(len(self._lists))
+            self._lists.append((version, rest))
+        return {"metadata": metadata, "items": items[:limit]}
+
     def _existing(self, plural, namespace, name):
         if obj := self.get(plural, namespace, name):
             return obj
@@ -205,11 +273,25 @@ class ApiServer:
         kept = {field: old["metadata"].get(field) for field in _SERVER_OWNED}
         return self._update(plural, old, merged(sent, {"metadata": kept}))
 
-    def _patch(self, plural, namespace, name, subresource, patch):
+    def patch(self, plural, namespace, name, subresource, patch, manager=None):
         old = self._existing(plural, namespace, name)
         _require(plural, old, patch.get("metadata", {}), ("resourceVersion",))
         allowed = {k: v for k, v in patch.items() if (k == "status") == bool(subresource)}
-        return self._update(plural, old, merged(old, allowed))
+        new = merged(old, allowed)
+        if manager and new != old:
+            new = merged(new, self.managed_by(new, manager, subresource))
+        return self._update(plural, old, new)
+
+    def managed_by(self, obj, manager, subresource):
+        """The patch that records a write. Whoever may patch an object can send it, too."""
+        who = {"manager": manager, "operation": "Update"}
+        who |= {"subresource": subresource} if subresource else {}
+        others = [
+            entry
+            for entry in obj["metadata"].get("managedFields", ())
+            if (entry["manager"], entry.get("subresource", "")) != (manager, subresource)
+        ]
+        return {"metadata": {"managedFields": [*others, who | {"time": stamp(int(self._now()))}]}}
 
     def _update(self, plural, old, new):
         meta = new["metadata"] | {"resourceVersion": old["metadata"]["resourceVersion"]}
@@ -230,9 +312,12 @@ class ApiServer:
         self._history[plural].append((old, new, self.version))
         for feed in self.feeds[plural]:
             feed.offer(old, new, self.version)
+        self._announce(plural, old, new)
+        return new
+
+    def _announce(self, plural, old, new):
         for observer in self.observers:
             observer(plural, old, new)
-        return new
 
 
 def _place(obj):

@@ -1,10 +1,11 @@
-"""What acts on the model API server's objects: the garbage collector, a node and an ingress."""
+"""What acts on the model API server's objects: the garbage collector, a scheduler and a node."""
 
 from tests.simulation.api_server import stamp
 
 SOLVER_OBJECTS = ("pods", "services", "ingresses", "httproutes")
 CHALLENGES = ("challenges", "solverchallenges")
 PATH = "/.well-known/acme-challenge/"
+_SLOWEST_LISTEN = 2.6
 
 
 def uid(obj):
@@ -40,26 +41,14 @@ def paths(route):
 
 class Cluster:
     def __init__(self, world):
-        self.image_is_missing = False
         self.tends_pods = True
-        self.ever_routed = set()
+        self.listening = set()
+        """The UIDs of the pods that would answer a request now."""
         self._world, self._api, self._random = world, world.api, world.random
-        self._ingress_lag = self._random.choice((0, 0, 0.2, 2))
         self._collector_lag = self._random.choice((0.01, 1, 30))
         self._owners = set()
         self._on_lost_node = set()
-        self._routed_since = {}
         self._api.observers.append(self._on_change)
-
-    def serves(self, host, token, answer):
-        """Whether every replica of the ingress gives this answer."""
-        loaded = self._world.loop.now - self._ingress_lag
-        return any(
-            self._backend_answers(namespace, service, answer)
-            for routes in self._routed_since.values()
-            for (namespace, *target, service), since in routes.items()
-            if target == [host, PATH + token] and since <= loaded
-        )
 
     def evict(self, pod):
         status = {"phase": "Failed", "reason": "Evicted", "conditions": self._ready("False")}
@@ -75,12 +64,22 @@ class Cluster:
             return
         if pod.get("status", {}).get("phase", "Pending") != "Pending":
             return
-        runs = not self.image_is_missing
-        state = {} if runs else {"waiting": {"reason": "ImagePullBackOff"}}
+        world, request = self._world, self._world.issuers.requests.get(owner(pod))
+        host = request and request.authorization.host
+        if world.obstructs("no_node", host):
+            unschedulable = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
+            status = {"phase": "Pending", "conditions": [unschedulable]}
+            self._api.change("pods", pod, {"status": status})
+            return
+        state = {}
+        if world.obstructs("missing_image", host):
+            state = {"waiting": {"reason": "ImagePullBackOff"}}
+        elif world.obstructs("stuck_node", host):
+            state = {"waiting": {"reason": "ContainerCreating"}}
         status = {
-            "phase": "Running" if runs else "Pending",
-            "conditions": self._ready(str(runs)),
-            "containerStatuses": [{"name": "acmesolver", "ready": runs, "state": state}],
+            "phase": "Pending" if state else "Running",
+            "conditions": self._ready(str(not state)),
+            "containerStatuses": [{"name": "acmesolver", "ready": not state, "state": state}],
         }
         self._api.change("pods", pod, {"spec": {"nodeName": "node"}, "status": status})
 
@@ -88,15 +87,9 @@ class Cluster:
         since = stamp(int(self._world.wall_time()))
         return [{"type": "Ready", "status": status, "lastTransitionTime": since}]
 
-    def _backend_answers(self, namespace, name, answer):
-        service = self._api.get("services", namespace, name)
-        return service is not None and any(
-            pod["metadata"]["namespace"] == namespace
-            and service["spec"]["selector"].items() <= pod["metadata"].get("labels", {}).items()
-            and f"--key={answer}" in pod["spec"]["containers"][0]["args"]
-            and is_serving(pod)
-            for pod in self._api.all("pods")
-        )
+    def _listen(self, pod):
+        if (pod := self._api.current("pods", pod)) and is_serving(pod):
+            self.listening.add(uid(pod))
 
     def _on_change(self, plural, old, new):
         after, random = self._world.loop.after, self._random
@@ -107,18 +100,22 @@ class Cluster:
             after(random.uniform(0, self._collector_lag), self._collect)
         elif plural in SOLVER_OBJECTS and not old and self._is_orphan(new):
             after(random.uniform(0, self._collector_lag), self._collect)
-        if plural == "pods" and not self.tends_pods:
-            return
-        if plural == "pods" and not old:
-            after(random.choice((0.05, 0.05, 0.2, 2)), self.start_pod, new)
-        elif plural == "pods" and new and is_leaving(new) and uid(new) not in self._on_lost_node:
-            after(random.choice((0.05, 0.05, 2)), self._api.delete, "pods", new, 0)
-        elif plural in ("ingresses", "httproutes"):
-            before, now = self._routed_since.pop(uid(old or new), {}), self._world.loop.now
-            if new:
-                routes = [(new["metadata"]["namespace"], *entry) for entry in paths(new)]
-                self.ever_routed.update(path for _, _, path, _ in routes)
-                self._routed_since[uid(new)] = {route: before.get(route, now) for route in routes}
+        if plural == "pods" and self.tends_pods:
+            self._tend(old, new)
+
+    def _tend(self, old, new):
+        world = self._world
+        if not (new and is_serving(new)):
+            self.listening.discard(uid(new or old))
+        elif uid(new) in world.ownership.made:
+            self.listening.add(uid(new))
+        else:
+            # Others' pods have no readiness probe, so they may be Ready before they listen.
+            world.loop.after(world.delay(0, _SLOWEST_LISTEN), self._listen, new)
+        if not old:
+            world.loop.after(world.delay(2, 0.05, 0.05, 0.2), self.start_pod, new)
+        elif new and is_leaving(new) and uid(new) not in self._on_lost_node:
+            world.loop.after(world.delay(0.05, 0.05, 2), self._api.delete, "pods", new, 0)
 
     def _is_orphan(self, obj):
         return owner(obj) is not None and owner(obj) not in self._owners

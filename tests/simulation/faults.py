@@ -1,6 +1,7 @@
 """Passing faults. Each strikes at one of the controller's calls, or in a lull between them."""
 
 from tests.simulation import meddling
+from tests.simulation.checks.journals import LEASE_NAMESPACE
 from tests.simulation.cluster import CHALLENGES
 
 _WATCHED = (*CHALLENGES, "leases", "pods", "services", "ingresses")
@@ -11,7 +12,6 @@ _LATEST = 120
 class Faults:
     def __init__(self, world):
         self.over_at = 0.0
-        self.delayed_until = {}
         self.struck = []
         self.traps = []
         """Each sees every call, and is dropped once it returns true."""
@@ -19,7 +19,9 @@ class Faults:
         self._planned = []
         self._calls_to_go = 0
         self._lull = None
-        self._down_until = {}
+        self._outages = {}
+        self._slowness = {}
+        self._forbidden_until = {}
 
     def plan(self, faults):
         self._planned = list(faults)
@@ -36,20 +38,35 @@ class Faults:
     def later(self, seconds, action, *arguments):
         self._world.loop.after(self.lasts(seconds), action, *arguments)
 
-    def delays(self, replica, seconds):
-        until = self._world.loop.now + self.lasts(seconds)
-        self.delayed_until[replica] = max(until, self.delayed_until.get(replica, 0))
-        return seconds
-
-    def take_down(self, service, seconds):
-        self._down_until[service] = self._world.loop.now + self.lasts(seconds)
+    def take_down(self, service, seconds, failure="refused"):
+        self._world.note(service, "is down for", seconds, failure)
+        self._outages[service] = self._world.loop.now + self.lasts(seconds), failure
 
     def is_down(self, service):
-        return self._world.loop.now < self._down_until.get(service, 0)
+        """How its calls fail, if they do."""
+        until, failure = self._outages.get(service, (0, ""))
+        return failure if self._world.loop.now < until else ""
+
+    def slow_down(self, service, seconds, by):
+        self._slowness[service] = self._world.loop.now + self.lasts(seconds + by) - by, by
+
+    def forbid(self, namespace, seconds):
+        """With no namespace, all but the controller's own, where it has a Role."""
+        self._world.note("no rights in", namespace or "any namespace", "for", seconds)
+        self._forbidden_until[namespace] = self._world.loop.now + seconds
+        self._world.endings.credentials_fail_for(seconds)
+
+    def forbids(self, namespace):
+        if not self._forbidden_until or namespace == LEASE_NAMESPACE:
+            return False
+        until = max(self._forbidden_until.get(scope, 0) for scope in ("", namespace))
+        return self._world.loop.now < until
 
     def on_call(self, call):
-        if self._down_until and self.is_down("api" if call.service == "election" else call.service):
-            call.failure = "refused"
+        call.failure = self.is_down("api" if call.service == "election" else call.service)
+        until, by = self._slowness.get(call.service, (0, 0))
+        if self._world.loop.now < until:
+            call.way_back = by
         if self.traps:
             self.traps[:] = [trap for trap in self.traps if not trap(call)]
         if self._planned and call.service != "election" and "events" not in call.what:
@@ -107,16 +124,16 @@ def lose_reply(world, call):
 
 def delay_reply(world, call):
     """What was read is stale when it arrives, and later reads overtake it."""
-    call.way_back = world.faults.delays(call.replica, world.random.choice((0.5, 5, 25, 40)))
+    call.way_back = world.faults.lasts(world.random.choice((0.5, 5, 25, 40)))
 
 
 def delay_request(world, call):
-    call.way_there = world.faults.delays(call.replica, world.random.choice((2, 20, 45, _LATEST)))
+    call.way_there = world.faults.lasts(world.random.choice((2, 20, 45, _LATEST)))
 
 
 def pause_while_sending(world, call):
     """The process stops between its look at the leader Lease and the request going out."""
-    seconds = world.faults.delays(call.replica, world.random.choice((5, 75, 90, _LATEST)))
+    seconds = world.faults.lasts(world.random.choice((5, 75, 90, _LATEST)))
     call.way_there = seconds
     call.replica.pause(seconds)
 
@@ -137,7 +154,7 @@ def upset_next_outside_write(world):
 
 def pause(world):
     if replica := world.some_replica():
-        replica.pause(world.faults.delays(replica, world.random.choice((5, 45, 75, _LATEST))))
+        replica.pause(world.faults.lasts(world.random.choice((5, 45, 75, _LATEST))))
 
 
 def crash(world):
@@ -155,7 +172,7 @@ def roll_out(world):
     """The leader is stopped once its replacement has started."""
     if not world.settings.leader_elect:
         shut_down(world)
-    elif (leader := world.guarantees.leader) and leader.alive and not leader.replaced:
+    elif (leader := world.journals.leader) and leader.alive and not leader.replaced:
         leader.replaced = True
         world.start()
         world.faults.later(0.5, leader.controller.stop)
@@ -192,27 +209,71 @@ def drop_watch_events(world):
 
     def cut():
         world.api.compact()
-        for plural in held:
-            if feed := replica.feeds.pop(plural, None):
-                feed.end()
+        for feed in replica.feeds:
+            if feed.plural in held:
+                feed.cut()
 
     world.faults.later(seconds * 0.99, cut)
 
 
-def restart_api_server(world):
-    world.faults.take_down("api", world.random.choice((0.5, 5, 50)))
-    for feeds in world.api.feeds.values():
-        for feed in feeds:
-            feed.send("BOOKMARK", {"metadata": {"resourceVersion": str(world.api.version)}})
-            feed.end()
+def silence_watches(world):
+    """Their connections die with no word to either end, as when a load balancer forgets them."""
+    feeds = [feed for feed in world.api.all_feeds() if world.random.random() < 0.6]
+    for feed in feeds:
+        feed.silent = True
+    world.faults.lasts(60)
+    return feeds
+
+
+def end_watches(world):
+    for feed in world.api.all_feeds():
+        feed.bookmark(world.api.version)
+        feed.end()
     world.api.feeds.clear()
+
+
+def restart_api_server(world, seconds=None):
+    world.faults.take_down("api", seconds or world.random.choice((0.5, 5, 50)))
+    end_watches(world)
     world.faults.later(0.4, world.api.compact)
 
 
+def turn_versions_back(world):
+    """etcd is restored from a backup that lacks only writes to objects of no concern."""
+    backup = world.api.back_up()
+    world.api.version += 1000
+    for feed in world.api.all_feeds():
+        feed.bookmark(world.api.version)
+    world.api.restore(backup)
+    world.faults.lasts(_LATEST)
+
+
+def revoke_rights(world, seconds=None):
+    """A binding is deleted. The watches that are open go on until they end."""
+    namespace = world.random.choice(world.settings.namespaces or ("",))
+    world.faults.forbid(namespace, world.faults.lasts(seconds or world.random.choice((5, 50, 400))))
+    world.faults.later(world.random.choice((0, 3)), end_watches, world)
+    return namespace
+
+
 def take_down_a_service(world):
-    service = world.random.choice(("ca", "provider", "dns"))
-    world.note(service, "is down")
-    world.faults.take_down(service, world.random.choice((1, 10, 50)))
+    service = world.random.choice(("ca", "provider", "dns", "resolver"))
+    failure = world.random.choice(("refused", "refused", "failed", "silent"))
+    world.faults.take_down(service, world.random.choice((1, 10, 50)), failure)
+
+
+def slow_down_a_service(world):
+    service, by = world.random.choice(("ca", "ca", "api")), world.random.choice((1, 2.5, 10))
+    world.note(service, "is slower by", by)
+    world.faults.slow_down(service, world.random.choice((10, 60)), by)
+
+
+def refuse_nonces(world):
+    world.ca.nonces_to_refuse = world.random.choice((1, 3))
+
+
+def lose_verdict(world):
+    world.ca.verdicts_to_lose = 1
 
 
 def limit_ca_rate(world):
@@ -242,7 +303,14 @@ GENERAL = (
     hold_watches,
     hold_all_watches,
     drop_watch_events,
+    silence_watches,
     restart_api_server,
+    turn_versions_back,
+    revoke_rights,
+    slow_down_a_service,
+    refuse_nonces,
+    lose_verdict,
+    meddling.write_status_as_cert_manager,
     meddling.delete_challenge,
     meddling.recreate_challenge,
     meddling.recreate_challenge,

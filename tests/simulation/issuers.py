@@ -1,12 +1,15 @@
 """The controller's clients: cert-manager, and an issuer controller that uses SolverChallenges."""
 
+import itertools
 from dataclasses import dataclass
+from functools import cached_property
 
 from solvers.model.challenge import challenge_key, object_name
 from tests.simulation.ca import URL, Authorization
 from tests.simulation.cluster import CHALLENGES, condition, is_leaving, uid
 
-TENANTS = ("red", "blue")
+TENANTS = ("red", "blue", "green", "grey")
+WEBHOOK_GROUP = "webhook.test"
 SHARED_INGRESS = "site"
 FINALIZER = "acme.cert-manager.io/finalizer"
 HTTP_SOLVERS = {
@@ -17,15 +20,23 @@ HTTP_SOLVERS = {
 _SECRET = {"tls.key": "a2V5", "key": "Y3JlZGVudGlhbA=="}
 
 
-def dns_solver(provider):
+def dns_solver(provider, account=None):
     config = {"apiKeySecretRef": {"name": "dns", "key": "key"}}
-    webhook = {"groupName": "acme-solver.io", "solverName": provider, "config": config}
+    config |= {"account": account} if account else {}
+    group = WEBHOOK_GROUP if provider == "webhook" else "acme-solver.io"
+    webhook = {"groupName": group, "solverName": provider, "config": config}
     return {"dns01": {"webhook": webhook}}
 
 
 def site_path(path):
     backend = {"service": {"name": "site", "port": {"number": 80}}}
     return {"path": path, "pathType": "Prefix", "backend": backend}
+
+
+def _issuer(metadata):
+    acme = {"server": f"{URL}/directory", "privateKeySecretRef": {"name": "account"}}
+    account = {"uri": f"{URL}/account/{metadata.get('namespace', 'shared')}"}
+    return {"metadata": metadata, "spec": {"acme": acme}, "status": {"acme": account}}
 
 
 @dataclass(eq=False)
@@ -39,6 +50,8 @@ class Request:
     native: bool = False
     kept: bool = False
     """Its issuer never deletes it. If it is native, it is never accepted either."""
+    own_issuer: bool = False
+    """It names an Issuer of its namespace, with an account and credentials of its own."""
     created: dict | None = None
 
     @property
@@ -46,6 +59,10 @@ class Request:
         return CHALLENGES[self.native]
 
     @property
+    def uid(self):
+        return uid(self.created)
+
+    @cached_property
     def solver_name(self):
         """That of its Lease, Pod, Service and route."""
         to = self.authorization
@@ -56,26 +73,26 @@ class Issuers:
     def __init__(self, world):
         self.requests = {}
         """All that were ever made, by UID."""
-        self.deleted_at = {}
         self._world, self._api = world, world.api
-        acme = {"server": f"{URL}/directory", "privateKeySecretRef": {"name": "account"}}
-        issuer = {"spec": {"acme": acme}, "status": {"acme": {"uri": f"{URL}/account"}}}
-        self._api.create("clusterissuers", {"metadata": {"name": "ca"}, **issuer})
+        self._api.create("clusterissuers", _issuer({"name": "ca"}))
         self.create_secrets()
         for namespace in TENANTS:
+            self._api.create("namespaces", {"metadata": {"name": namespace}})
             rules = [{"host": "a.example.test", "http": {"paths": [site_path("/")]}}]
             metadata = {"namespace": namespace, "name": SHARED_INGRESS}
             self._api.create("ingresses", {"metadata": metadata, "spec": {"rules": rules}})
         self._api.observers.append(self.on_change)
 
     def create_secrets(self):
-        for place in (
-            ("cert-manager", "account"),
-            *((n, "dns") for n in ("cert-manager", *TENANTS)),
-        ):
+        for place in itertools.product(("cert-manager", *TENANTS), ("account", "dns")):
             if not self._api.get("secrets", *place):
                 metadata = {"namespace": place[0], "name": place[1]}
                 self._api.create("secrets", {"metadata": metadata, "data": _SECRET})
+
+    def own_issuer(self, namespace):
+        metadata = {"namespace": namespace, "name": "ca"}
+        found = self._api.get("issuers", namespace, "ca")
+        return found or self._api.create("issuers", _issuer(metadata))
 
     def create(self, request, finalizers=()):
         if self._api.get(request.plural, request.namespace, request.name):
@@ -87,7 +104,10 @@ class Issuers:
         if not request.native:
             spec["url"] = f"{URL}/challenge/{to.token}"
             spec["authorizationURL"] = f"{URL}/authorization/{to.token}"
-            spec["issuerRef"] = {"kind": "ClusterIssuer", "name": "ca"}
+            kind = "Issuer" if request.own_issuer else "ClusterIssuer"
+            spec["issuerRef"] = {"kind": kind, "name": "ca"}
+        if request.own_issuer:
+            self.own_issuer(request.namespace)
         metadata = {"namespace": request.namespace, "name": request.name}
         metadata["finalizers"] = list(finalizers)
         request.created = self._api.create(request.plural, {"metadata": metadata, "spec": spec})
@@ -98,7 +118,6 @@ class Issuers:
     def delete(self, request):
         if self.object_of(request):
             self._world.note("issuer deletes", uid(request.created))
-            self.deleted_at[request] = self._world.loop.now
             self._api.delete(request.plural, request.created)
 
     def object_of(self, request):
@@ -112,6 +131,12 @@ class Issuers:
     def live(self):
         return [request for request in self.requests.values() if self.is_live(request)]
 
+    def shown(self, request):
+        """The reason code in its status."""
+        obj = self.object_of(request)
+        text = condition(obj, "Ready").get("reason") or obj.get("status", {}).get("reason", "")
+        return text.partition(":")[0]
+
     def on_verdict(self, authorization):
         for request in self.requests.values():
             if request.authorization is authorization and request.native:
@@ -124,11 +149,11 @@ class Issuers:
         if not self.is_live(request):
             self._delete_soon(request)
         elif condition(new, "Ready").get("status") == "True" and not request.kept:
-            self._world.ca.accept(request.authorization, self._world.guarantees.grounds_of_write)
+            self._world.ca.accept(request.authorization, self._world.accepts.grounds_of_write)
             if request.authorization.status != "pending":
                 self._delete_soon(request)
 
     def _delete_soon(self, request):
         if not request.kept:
-            delay = self._world.random.choice((0.005, 0.1, 5))
+            delay = self._world.delay(0.1, 0.005, 5)
             self._world.loop.after(delay, self.delete, request)

@@ -4,6 +4,7 @@ A task or callback belongs to the process in the `PROCESS` variable of its conte
 """
 
 import asyncio
+import socket
 from collections import deque
 from contextvars import ContextVar, copy_context
 from heapq import heappop, heappush
@@ -14,10 +15,12 @@ EPOCH = 1_800_000_000.0
 
 # As on a real clock, even the shortest wait ends at a later time than it began.
 _TICK = 1e-6
+_STEPS_A_MINUTE = 500_000
+_LONGEST_RUN = 3 * 86_400
 
 
 class Stalled(Exception):
-    """The run has used up its steps, or has nothing left to wait for."""
+    """The run spins, never ends, or has nothing left to wait for."""
 
 
 class _Handle:
@@ -39,14 +42,15 @@ class VirtualLoop(asyncio.AbstractEventLoop):
         self._timers_made = 0
         self._frozen = {}
         self._tasks = {}
+        self._prune_at = 1000
 
-    def run(self, script, steps):
+    def run(self, script):
         """Until the coroutine ends or `interrupted` is set. All other tasks are then unwound."""
         asyncio._set_running_loop(self)
         try:
             main = self.create_task(script)
             main.add_done_callback(lambda _: setattr(self, "interrupted", True))
-            self._spin(steps)
+            self._spin()
             if main.done():
                 main.result()
         finally:
@@ -92,10 +96,15 @@ class VirtualLoop(asyncio.AbstractEventLoop):
 
     def create_task(self, coro, *, name=None, context=None):
         task = asyncio.Task(coro, loop=self, name=name, context=context)
+        if len(self._tasks) > self._prune_at:
+            self._tasks = {task: owner for task, owner in self._tasks.items() if not task.done()}
+            self._prune_at = 1000 + 2 * len(self._tasks)
         self._tasks[task] = PROCESS.get() if context is None else context.get(PROCESS)
         return task
 
     def run_in_executor(self, executor, function, *arguments):
+        if function is socket.getaddrinfo:
+            return self.create_task(PROCESS.get().getaddrinfo(executor, arguments[0]))
         future = self.create_future()
         future.set_result(function(*arguments))
         return future
@@ -111,17 +120,24 @@ class VirtualLoop(asyncio.AbstractEventLoop):
         heappush(self._timers, (when, self._timers_made, handle))
         return handle
 
-    def _spin(self, steps):
+    def _spin(self):
+        while not self.interrupted:
+            began = self.now
+            self._take_steps()
+            if not self.interrupted and self.now < began + 60:
+                raise Stalled(f"{_STEPS_A_MINUTE} steps in less than a minute")
+
+    def _take_steps(self):
         ready, timers, frozen = self._ready, self._timers, self._frozen
-        for _ in range(steps):
+        for _ in range(_STEPS_A_MINUTE):
             if self.interrupted:
                 return
             if ready:
                 handle = ready.popleft()
-            elif timers:
+            elif timers and self.now < _LONGEST_RUN:
                 self.now, _, handle = heappop(timers)
             else:
-                raise Stalled("nothing is left to happen")
+                raise Stalled("the script waits for something that never happens")
             if handle.callback is None:
                 continue
             if handle.context is None:
@@ -130,7 +146,6 @@ class VirtualLoop(asyncio.AbstractEventLoop):
                 frozen[process].append(handle)
             else:
                 handle.context.run(handle.callback, *handle.arguments)
-        raise Stalled(f"still busy after {steps} steps")
 
     def _unwind(self):
         for process in list(self._frozen):

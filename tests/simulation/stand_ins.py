@@ -1,22 +1,22 @@
-"""What is swapped inside the product for a run: threads, sockets, entropy, RSA, output, a size."""
+"""What is swapped inside the product for a run: threads, sockets, entropy, RSA and output."""
 
+import os
 import random
 import sys
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from unittest.mock import patch
 
-from prometheus_client import CollectorRegistry
-
 from providers.host import registry
 from providers.host.isolation import Lane
 from solvers.acme import registration
-from solvers.controller import app
-from solvers.controller.http01 import burst
-from solvers.controller.metrics import Metrics
 from solvers.dns01 import engine
+from solvers.http01 import probe
+from tests.simulation import network
+from tests.simulation.dns_services import PROVIDERS
+from tests.simulation.guarantees import RUNS
 from tests.simulation.loop import PROCESS
-from tests.simulation.zone import PROVIDERS, Questions
+from tests.simulation.zone import Questions
 
 
 class _Key:
@@ -35,13 +35,13 @@ class _Log:
 
     def info(self, message, **fields):
         if (replica := PROCESS.get()) and replica.alive:
-            replica.world.guarantees.on_log(replica, message, fields)
+            replica.world.truth.on_log(replica, message, fields)
 
     warning = error = info
 
     def exception(self, message, **fields):
         if (replica := PROCESS.get()).alive:
-            replica.world.fail("runs", f"{message}: {sys.exception()!r}")
+            replica.world.fail(RUNS, f"{message}: {sys.exception()!r}")
 
 
 @cache
@@ -51,16 +51,15 @@ def _find_provider(name):
 
 @contextmanager
 def stand_ins():
-    metrics, state = Metrics(CollectorRegistry()), random.getstate()
+    state = random.getstate()
     swaps = [
-        patch.object(app, "Metrics", lambda _: metrics),
         patch.object(registration, "AccountKey", _Key),
-        # A schedule has too few challenges for a real burst.
-        patch.object(burst, "SIZE", 2),
+        patch.object(probe, "fetch", network.fetch),
         patch.object(engine, "Transport", Questions),
         patch.object(registry, "find", _find_provider),
         patch.object(Lane, "run", lambda lane, call, blocking: lane._on_loop(call)),
         patch("secrets.token_hex", lambda size: random.randbytes(size).hex()),
+        patch.dict(os.environ, clear=True),
     ]
     for name, module in list(sys.modules.items()):
         if name.startswith("solvers.") and hasattr(module, "log"):

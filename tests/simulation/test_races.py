@@ -8,7 +8,8 @@ import pytest
 from tests.simulation import meddling
 from tests.simulation.cluster import PATH, condition, is_leaving, is_serving, paths
 from tests.simulation.issuers import HTTP_SOLVERS, Request, dns_solver
-from tests.simulation.obstacles import wrong_zone
+from tests.simulation.obstacles import obstacle
+from tests.simulation.schedules.stage import steady
 from tests.simulation.stand_ins import stand_ins
 from tests.simulation.world import World
 
@@ -66,16 +67,20 @@ async def elect(world):
     world.alive()[0].crash()
     world.configure(leader_elect=True)
     leader = world.start()
-    await until(lambda: world.guarantees.leader is leader)
+    await until(lambda: world.journals.leader is leader)
     return leader
 
 
 async def hand_over(world, end):
     successor = world.start()
     end()
-    await until(lambda: world.guarantees.leader is successor)
+    await until(lambda: world.journals.leader is successor)
     await asyncio.sleep(0.5)
     return successor
+
+
+def last_good_probe(world, request):
+    return world.accepts.last_good_probe(world.alive()[0], request.authorization.token)
 
 
 def recreate(world, request, **changes):
@@ -216,12 +221,11 @@ async def test_a_shutdown_between_two_passes_is_not_clean_while_a_write_is_under
 
 
 async def require_a_steady_status_while_records_get_lost(world, count):
-    with wrong_zone(world) as reason:
+    with obstacle(world, "wrong_zone"):
         requests = [order(world, name=f"name{number}") for number in range(count)]
 
         def all_show_it():
-            statuses = (world.issuers.object_of(request).get("status", {}) for request in requests)
-            return all(status.get("reason", "").startswith(reason) for status in statuses)
+            return all(world.issuers.shown(request) == "RecordNotVisible" for request in requests)
 
         await until(all_show_it)
         for _ in range(400):
@@ -272,7 +276,7 @@ async def test_a_conflict_with_its_own_renewal_does_not_keep_a_leader_from_resig
     leader.controller.stop()
     await intercept(world, "PUT leases acme-solver-leader", way_there=0.9)
     await asyncio.sleep(5)
-    assert world.guarantees.leader is None
+    assert world.journals.leader is None
 
 
 @race
@@ -302,9 +306,8 @@ async def test_a_pause_that_the_ca_asked_for_stays_over_when_the_clock_is_set_ba
 
 @race
 async def test_a_check_is_made_again_after_a_long_clearing_of_duplicates(world):
-    order(world, "ingress")
-    (replica,) = world.alive()
-    await until(lambda: replica.passed_checks)
+    request = order(world, "ingress")
+    await until(lambda: last_good_probe(world, request))
     world.latency = 0.2
     while len(world.api.all("ingresses")) < 100:
         meddling.duplicate(world)
@@ -313,18 +316,21 @@ async def test_a_check_is_made_again_after_a_long_clearing_of_duplicates(world):
 
 async def _during_the_check(world):
     """Returns the authorization, and a function that makes a stranger's copy of its pod."""
-    authorization = order(world, "ingress").authorization
-    (replica,) = world.alive()
-    while not replica.passed_checks:
+    steady(world)
+    world.watch_lag = 0.002
+    request = order(world, "ingress")
+    while not last_good_probe(world, request):
         await asyncio.sleep(0.001)
     (pod,) = world.api.all("pods")
 
     def add_stranger():
         metadata = {name: pod["metadata"][name] for name in ("namespace", "labels")}
-        name = f"stranger{world.api.version}"
-        return world.add_foreign("pods", pod | {"metadata": metadata | {"name": name}})
+        metadata["name"] = f"stranger{world.api.version}"
+        stranger = world.add_foreign("pods", pod | {"metadata": metadata}, request.authorization)
+        world.cluster.start_pod(stranger)
+        return stranger
 
-    return authorization, add_stranger
+    return request.authorization, add_stranger
 
 
 async def _seconds_until_accepted(world, authorization):
@@ -354,6 +360,8 @@ async def test_the_ingress_gets_time_to_take_up_a_strangers_pod_with_our_labels(
 
 @race
 async def test_strangers_that_never_stop_coming_hold_the_accept_for_half_a_minute(world):
+    # With stale endpoints the check itself would rightly fail.
+    world.ingress.lags = (0,)
     authorization, add_stranger = await _during_the_check(world)
     start = world.loop.now
     while not authorization.started and world.loop.now < start + 60:
@@ -372,7 +380,7 @@ async def test_ready_that_another_write_took_away_comes_back_only_after_a_new_ch
     conditions = [each | {"status": "False"} for each in obj["status"]["conditions"]]
     world.api.change("solverchallenges", obj, {"status": {"conditions": conditions}})
     await asyncio.sleep(0.5)
-    assert world.alive()[0].passed_checks[request.authorization.token] >= taken_at
+    assert last_good_probe(world, request) >= taken_at
     await asyncio.sleep(20)
     assert condition(world.issuers.object_of(request), "Ready")["status"] == "True"
     world.issuers.delete(request)

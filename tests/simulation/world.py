@@ -1,55 +1,70 @@
-"""All the parts of one run, and what must be true of them once faults have stopped."""
+"""All the parts of one run: the models, the checks and the replicas of the real controller."""
 
 import asyncio
 import random
+from functools import partial
 
 from solvers.model.http01_options import PodDefaults
 from solvers.model.settings import Settings
-from tests.simulation import guarantees
 from tests.simulation.api_server import ApiServer
 from tests.simulation.ca import Ca
-from tests.simulation.cluster import PATH, SOLVER_OBJECTS, Cluster, condition, owner, paths, uid
+from tests.simulation.checks.accepts import Accepts
+from tests.simulation.checks.disturbances import Disturbances
+from tests.simulation.checks.endings import Endings
+from tests.simulation.checks.journals import LEASE_NAMESPACE, Journals
+from tests.simulation.checks.ownership import Ownership
+from tests.simulation.checks.pace import Pace
+from tests.simulation.checks.truth import Truth
+from tests.simulation.cluster import Cluster, uid
 from tests.simulation.faults import Faults
-from tests.simulation.guarantees import LEASE_NAMESPACE, Guarantees
+from tests.simulation.guarantees import NO_LOOPS, Violation
+from tests.simulation.ingress import Ingress
 from tests.simulation.issuers import FINALIZER, HTTP_SOLVERS, TENANTS, Issuers, Request, dns_solver
 from tests.simulation.loop import EPOCH, Stalled, VirtualLoop
+from tests.simulation.network import Network
 from tests.simulation.replica import Replica
 from tests.simulation.zone import APEX, FOREIGN, RESOLVER, Zone
 
-_STEPS = 300_000
 # Two clean-up deadlines, and the largest error of a clock that wrote a time into a journal.
 _TIME_TO_CONVERGE = 2400
-_LONGEST_BACK_OFF = 90
-_SILENCE = 320
-
-
-class Violation(Exception):
-    def __init__(self, seed, guarantee, detail):
-        super().__init__(f"seed {seed} breaks '{guarantee}': {detail}")
-        self.guarantee = guarantee
+_LATE = 1.0
 
 
 class World:
     def __init__(self, seed):
-        self.seed = seed
+        self.seed, self.title = seed, "a script"
         self.random = random.Random(seed)
         self.loop = VirtualLoop()
         self.trace = []
         self.actor = None
         """The replica whose request is landing at this instant."""
+        self.write_is_late = False
         self.writes = 0
         self.replicas = []
         self.latency = self.random.choice((0.002, 0.02, 0.1))
         self.watch_lag = self.random.choice((0.002, 0.02, 0.5))
         self.sloth = self.random.choice((0, 1, 4, 4, 4, 9, 9, 9))
-        self.types, self.provider = ("HTTP-01",), "settling"
-        self.credentials_were_lost = False
+        self.steady = False
+        """Each part takes the same time for every challenge, so that times can be compared."""
+        self.types, self.provider, self.tenants = ("HTTP-01",), "settling", TENANTS[:2]
+        self.obstacle = None
+        self.spared = set()
+        """The hosts that no obstacle meets."""
         self.configure()
         self._violation = None
         self.api = ApiServer(self.wall_time)
         self.faults = Faults(self)
-        self.guarantees = Guarantees(self)
+        # Each sees a change before those below it do.
+        self.journals = Journals(self)
+        self.ownership = Ownership(self)
+        self.disturbances = Disturbances(self)
+        self.accepts = Accepts(self)
+        self.pace = Pace(self)
+        self.truth = Truth(self)
+        self.endings = Endings(self)
         self.cluster = Cluster(self)
+        self.ingress = Ingress(self)
+        self.network = Network(self)
         self.zone = Zone(self)
         self.ca = Ca(self)
         self.issuers = Issuers(self)
@@ -58,9 +73,9 @@ class World:
         """Raises `Violation`. Call it within `stand_ins()`."""
         random.seed(self.seed)
         try:
-            self.loop.run(script(self), _STEPS)
+            self.loop.run(script(self))
         except Stalled as stalled:
-            raise Violation(self.seed, guarantees.NO_LOOPS, str(stalled)) from None
+            raise Violation(self, NO_LOOPS, str(stalled)) from None
         if self._violation:
             raise self._violation
 
@@ -80,6 +95,12 @@ class World:
     def wall_time(self):
         return EPOCH + self.loop.now
 
+    def delay(self, *choices):
+        return choices[0] if self.steady else self.random.choice(choices)
+
+    def obstructs(self, obstacle, host):
+        return obstacle == self.obstacle and host in self.ca.hosts and host not in self.spared
+
     def note(self, *words):
         if not self.loop.interrupted:
             self.trace.append((self.loop.now, words))
@@ -90,8 +111,17 @@ class World:
     def fail(self, guarantee, detail):
         """It does not raise, since the controller would catch that."""
         if not self.loop.interrupted:
-            self._violation = Violation(self.seed, guarantee, detail)
+            self._violation = Violation(self, guarantee, detail)
             self.loop.interrupted = True
+
+    def on_api_write(self, replica, method, target, body, effect):
+        """Called as it is sent. Returns what to do when it lands."""
+        plural, _, name, subresource = target
+        self.journals.require_leader(replica, f"{method} {plural} {name}")
+        self.ownership.on_api_write(method, plural, body)
+        says_more = subresource and plural == "solverchallenges"
+        grounds = self.accepts.grounds_for_status(replica, target, body) if says_more else None
+        return partial(self._land, effect, self.loop.now, grounds)
 
     def start(self):
         self.replicas.append(Replica(self, f"replica{len(self.replicas)}"))
@@ -101,7 +131,7 @@ class World:
         if not replica.replaced:
             replica.replaced = True
             replica.crash()
-            self.faults.later(self.random.choice((0.1, 2, 30)), self.start)
+            self.faults.later(self.delay(0.1, 2, 30), self.start)
 
     def alive(self):
         return [replica for replica in self.replicas if replica.alive]
@@ -109,90 +139,51 @@ class World:
     def some_replica(self):
         """Mostly the leader."""
         alive = self.alive()
-        leaders = [self.guarantees.leader] * 2 if self.guarantees.leader in alive else []
+        leaders = [self.journals.leader] * 2 if self.journals.leader in alive else []
         return self.random.choice(alive + leaders) if alive else None
 
-    def order(self):
-        choice = self.random.choice
-        type_, native = choice(self.types), self.random.random() < 0.25
-        to = self.ca.authorize(type_, f"{choice('aab')}.{APEX}")
-        slots = type_ == "DNS-01" and self.provider == "two-slots"
-        solver = HTTP_SOLVERS[choice(list(HTTP_SOLVERS))]
+    def order(self, label=None, inherited=None, route=None, account=None, **fields):
+        """A new challenge. What is not given is drawn from the seed."""
+        choice, chance = self.random.choice, self.random.random
+        type_ = choice(self.types)
+        to = self.ca.authorize(type_, f"{label or choice('aab')}.{APEX}")
+        slots = type_ == "DNS-01" and self.provider in ("two-slots", "webhook")
+        solver = HTTP_SOLVERS[route or choice(list(HTTP_SOLVERS))]
         if type_ == "DNS-01":
-            solver = dns_solver(self.provider)
+            solver = dns_solver(self.provider, account)
             if not slots:
                 self.zone.add(to.record, FOREIGN)
+        native = fields.setdefault("native", chance() < 0.25)
         # One that stayed in a slot would rightly keep all later ones waiting.
-        kept = self.random.random() < 0.3 and not (native and slots)
-        request = Request(to, solver, choice(TENANTS), to.token, native, kept)
-        inherited = self.random.random() < 0.1 and not (native or slots)
+        fields.setdefault("kept", chance() < 0.3 and not (native and slots))
+        fields.setdefault("namespace", choice(self.tenants))
+        if inherited is None:
+            inherited = chance() < 0.1 and not (native or slots)
         if inherited and type_ == "DNS-01":
             self.zone.add(to.record, to.answer)
+        request = Request(to, solver, name=to.token, **fields)
         return self.issuers.create(request, [FINALIZER] * inherited)
 
-    def add_foreign(self, plural, obj):
+    def add_foreign(self, plural, obj, authorization):
+        """Another client's copy of a solver object."""
+        self.disturbances.strangers[self.api.next_uid] = authorization
         made = self.api.create(plural, obj)
-        self.note("another client creates", plural, made["metadata"])
+        self.note("another client creates", plural, uid(made), made["metadata"])
         return made
 
     async def outlast_faults(self):
         while not self.faults.over:
             await asyncio.sleep(max(2, self.faults.over_at - self.loop.now))
 
-    async def converge(self):
+    async def converge(self, within=_TIME_TO_CONVERGE):
         """All work ends, nothing is left, and then nothing is written."""
         await self.outlast_faults()
-        deadline, calm = self.loop.now + _TIME_TO_CONVERGE, False
-        while (unfinished := next(self._unfinished(), None)) or not calm:
-            if unfinished and self.loop.now > deadline:
-                self.fail(*unfinished)
-            calm = not unfinished
-            await asyncio.sleep(_LONGEST_BACK_OFF if calm else 15)
-        writes = self.writes
-        await asyncio.sleep(_SILENCE)
-        if self.writes > writes:
-            self.fail(guarantees.NO_LOOPS, f"{self.writes - writes} writes after it had converged")
+        await self.endings.require_within(within)
+        await self.pace.require_silence()
+        for replica in self.alive():
+            self.truth.require_readiness(replica, True, "though all is well")
 
-    def _unfinished(self):
-        live = self.issuers.live()
-        for request in live:
-            obj = self.issuers.object_of(request)
-            ready = condition(obj, "Ready").get("status") == "True"
-            if not (request.kept and ready and self.ca.would_find(request.authorization)):
-                yield "converges", f"{uid(obj)} stays at {obj.get('status')}"
-        for obj in self.api.all("challenges"):
-            if obj["metadata"].get("finalizers"):
-                yield guarantees.NEVER_BLOCKS, f"{uid(obj)} keeps cert-manager's finalizer"
-        wanted = {uid(request.created) for request in live}
-        for lease in self.api.all("leases"):
-            name = lease["metadata"]["name"]
-            if "leader" not in name and lease["spec"]["holderIdentity"] not in wanted:
-                yield guarantees.NOTHING_LEFT, f"the Lease {name} stays"
-        yield from self._leftover_objects(wanted, {r.authorization.token for r in live})
-        yield from self._leftover_records({request.authorization.answer for request in live})
-
-    def _leftover_objects(self, wanted, tokens):
-        for plural in SOLVER_OBJECTS:
-            owned = [obj for obj in self.api.all(plural) if owner(obj)]
-            for obj in owned:
-                if owner(obj) not in wanted:
-                    yield guarantees.NOTHING_LEFT, f"{plural} {uid(obj)} stays"
-                elif sum(owner(other) == owner(obj) for other in owned) > 1:
-                    yield guarantees.ONE_POD, f"{owner(obj)} keeps duplicate {plural}"
-                elif "labels" not in obj["metadata"]:
-                    yield "converges", f"{plural} {uid(obj)} stays without labels"
-        for ingress in self.api.all("ingresses"):
-            for _, path, _ in paths(ingress):
-                if path.startswith(PATH) and path.removeprefix(PATH) not in tokens:
-                    yield guarantees.NOTHING_LEFT, f"{path} stays in {ingress['metadata']['name']}"
-
-    def _leftover_records(self, answers):
-        if self.provider == "two-slots":
-            return
-        for name in list(self.zone.history):
-            for value in self.zone.values(name):
-                exact = f'{name}. TXT "{value}"'
-                reported = any(exact in report for report in self.guarantees.reports)
-                excused = reported and self.credentials_were_lost
-                if value != FOREIGN and value not in answers and not excused:
-                    yield guarantees.NOTHING_LEFT, f"{exact} stays{' (reported)' * reported}"
+    def _land(self, effect, sent_at, grounds):
+        self.accepts.grounds_of_write = grounds
+        self.write_is_late = self.loop.now - sent_at > _LATE
+        return effect()

@@ -1,19 +1,18 @@
-"""A model DNS zone, and the providers that write to it.
+"""A model DNS zone, and the questions that the controller asks of it.
 
 The zone has three sites. The controller can ask two of them. The third stands for the far side of
 an anycast network, which only the CA sees and only the provider can vouch for.
 """
 
+import asyncio
 from collections import defaultdict
-from functools import lru_cache, partial
+from functools import lru_cache
 
 import dns.flags
 import dns.message
 import dns.rrset
 from dns.rdatatype import NS, TXT, A
 
-from providers import Capabilities, Config, Provider, Secret
-from providers.errors import CredentialsRefused, ProviderError, ProviderTimeout, Throttled
 from solvers.dns01.transport import NoAnswer
 from tests.simulation.loop import PROCESS
 
@@ -22,15 +21,15 @@ RESOLVER = "192.0.2.53"
 SERVERS = ("192.0.2.1", "192.0.2.2")
 TTL = 30
 FOREIGN = "foreign"
-_SETTLE = 4.0
+SETTLE = 4.0
+_QUESTION_TIMEOUT = 3.0
 
 
 class Zone:
     def __init__(self, world):
-        self.refuses_credentials = False
-        self.takes_records = True
         self.ever_added = set()
-        self.lags = (0, world.random.choice((0, 0, 0, 0.3, 3)), world.random.choice((0, _SETTLE)))
+        self.lags = (0, world.random.choice((0, 0, 0, 0.3, 3)), world.random.choice((0, SETTLE)))
+        self.reachable_in = 0.002
         self.history = defaultdict(list)
         """For each name, its values (oldest first) from each time on."""
         self._world = world
@@ -68,15 +67,17 @@ class Questions:
 
     async def ask(self, server, name, rdtype, *, recurse):
         replica = self._replica
-        if replica.world.faults.is_down("dns"):
+        world, zone = replica.world, replica.world.zone
+        unanswered = world.obstructs("unanswered_names", name.removeprefix("_acme-challenge."))
+        if unanswered or world.faults.is_down("dns"):
+            await asyncio.sleep(_QUESTION_TIMEOUT)
             raise NoAnswer(f"{server} does not answer")
         if rdtype != TXT:
             return _reply(name, rdtype, ())
-        zone = replica.world.zone
+        asked_at = world.loop.now
         values = zone.values(name, zone.lags[SERVERS.index(server.host)])
-        for value in values:
-            replica.sightings[value, server.host] = replica.world.loop.now
-        await replica.clock.sleep(0.002)
+        await asyncio.sleep(zone.reachable_in)
+        world.accepts.on_txt_answer(replica, server.host, name, values, asked_at)
         return _reply(name, rdtype, values)
 
     async def close(self):
@@ -99,59 +100,3 @@ def _reply(name, rdtype, values):
     else:
         reply.authority.append(rrset(APEX, "SOA", f"ns.{APEX}. admin.{APEX}. 1 1 1 1 {TTL}"))
     return reply
-
-
-class _Config(Config):
-    api_key: Secret
-
-
-class Settling(Provider[_Config]):
-    capabilities = Capabilities(batch_size=10, settle_seconds=_SETTLE, ttl=TTL)
-
-    async def add(self, zone, records):
-        return await self._call("add", records)
-
-    async def remove(self, zone, records):
-        await self._call("remove", records)
-
-    async def _call(self, action, records):
-        replica = PROCESS.get()
-        world = replica.world
-        if world.zone.refuses_credentials:
-            raise CredentialsRefused("The key was revoked.")
-        world.guarantees.on_provider_call(replica, action, records)
-        failures = {
-            "refused": partial(Throttled, "Slow down.", 7.0),
-            "lost": partial(ProviderError, "HTTP 502"),
-            "silent": partial(ProviderTimeout, "No answer."),
-        }
-        effect = partial(self._apply, world, world.loop.now, action, records)
-        return await replica.call("provider", action, effect, failures)
-
-    def _apply(self, world, sent_at, action, records):
-        for record in records:
-            if action == "remove":
-                world.zone.remove(record.name, record.value)
-            elif world.zone.takes_records:
-                world.zone.add(record.name, record.value, self.capabilities.values_per_name)
-            else:
-                world.zone.ever_added.add(record.value)
-            world.guarantees.on_provider_write(action, record, sent_at)
-        return str(world.loop.now)
-
-
-class Syncing(Settling):
-    capabilities = Capabilities(batch_size=10, calls_per_second=5, ttl=TTL)
-
-    async def in_sync(self, zone, change_id):
-        world = PROCESS.get().world
-        return world.loop.now >= float(change_id) + max(world.zone.lags)
-
-
-class TwoSlots(Settling):
-    capabilities = Capabilities(
-        values_per_name=2, can_delete=False, settle_seconds=_SETTLE, ttl=TTL
-    )
-
-
-PROVIDERS = {"settling": Settling, "syncing": Syncing, "two-slots": TwoSlots}
