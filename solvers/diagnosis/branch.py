@@ -12,7 +12,6 @@ from dataclasses import replace
 from solvers.diagnosis.chain import Chain, Link, State
 from solvers.diagnosis.controllers import install_for
 from solvers.diagnosis.dns_links import dns_links
-from solvers.diagnosis.fields import text_at
 from solvers.diagnosis.http_links import http_links
 from solvers.diagnosis.issuance import ca_reason
 from solvers.diagnosis.progress import Progress, progress_of
@@ -35,6 +34,7 @@ from solvers.model.challenge import (
     object_name,
 )
 from solvers.model.dns_names import canonical
+from solvers.model.fields import text_at
 from solvers.model.issuer import Issuer, options_of
 from solvers.model.reasons import Fault, Reason
 from solvers.model.resources import ChallengeObject, Untyped

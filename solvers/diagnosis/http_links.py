@@ -6,7 +6,6 @@ from typing import TypeVar
 from solvers.clock import Clock
 from solvers.diagnosis.board import pod_state
 from solvers.diagnosis.chain import Chain, Link, State
-from solvers.diagnosis.fields import list_at, text_at
 from solvers.diagnosis.progress import Progress
 from solvers.diagnosis.reader import Hidden
 from solvers.diagnosis.scene import Scene
@@ -16,6 +15,7 @@ from solvers.http01.probe import SelfCheck
 from solvers.kube import kinds
 from solvers.kube.kinds import Kind
 from solvers.model.challenge import Challenge, object_name
+from solvers.model.fields import list_at, text_at
 from solvers.model.http01_options import Detour, GatewayRouting, IngressRouting, read_settings
 from solvers.model.issuer import Issuer
 from solvers.model.reasons import CheckFailed, Reason

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from solvers.diagnosis.chain import Link, State
-from solvers.diagnosis.fields import condition_in, dig, list_at, text_at
 from solvers.diagnosis.reader import ISSUERS, Hidden, Reader
 from solvers.diagnosis.remedies import quoted
 from solvers.diagnosis.scene import PATIENCE
-from solvers.diagnosis.selection import pick_solver
 from solvers.diagnosis.subjects import names_in
 from solvers.diagnosis.terminal import age
+from solvers.model.fields import condition_in, dig, list_at, text_at
 from solvers.model.reasons import Reason
 from solvers.model.resources import Untyped
+from solvers.rules.selection import pick_solver
 
 GROUP = "cert-manager.io"
 FAILED_STATES = ("invalid", "expired", "errored")

@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from solvers.diagnosis.fields import list_at, text_at
 from solvers.kube import kinds
 from solvers.kube.api import Api, Transport
 from solvers.kube.errors import ApiError
 from solvers.kube.kinds import Kind
+from solvers.model.fields import list_at, text_at
 from solvers.model.resources import Object, Untyped
 
 T = TypeVar("T", bound=Object)

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from solvers.diagnosis.fields import list_at, text_at
 from solvers.diagnosis.reader import CERTIFICATE, REQUEST, Hidden, Reader
 from solvers.kube import kinds
 from solvers.kube.kinds import Kind
 from solvers.model.dns_names import canonical, parent
+from solvers.model.fields import list_at, text_at
 from solvers.model.text import printable
 
 LINEAGE: tuple[Kind[Any], ...] = (CERTIFICATE, REQUEST, kinds.ORDER, kinds.CHALLENGE)

@@ -13,7 +13,6 @@ import pytest
 from rich.console import Console
 
 from solvers.diagnosis.board import rows_of
-from solvers.diagnosis.caa import Property, Request, objection
 from solvers.diagnosis.chain import Explanation, Link, State
 from solvers.diagnosis.drawing import draw
 from solvers.diagnosis.issuance import kubectl_reference
@@ -25,13 +24,14 @@ from solvers.diagnosis.preflight.cert_manager import (
 )
 from solvers.diagnosis.reader import token_subject
 from solvers.diagnosis.remedies import REMEDIES, Blanks, add_fixes
-from solvers.diagnosis.selection import pick_solver
 from solvers.diagnosis.tables import plain_lines, screen
 from solvers.diagnosis.terminal import age
 from solvers.model.challenge import Source
 from solvers.model.reasons import Reason
 from solvers.model.resources import ChallengeObject
 from solvers.model.settings import Settings
+from solvers.rules.caa import Property, Request, objection
+from solvers.rules.selection import pick_solver
 
 MANUAL = Path(__file__).parents[2] / "docs/troubleshooting.md"
 HOSTILE = "\x1b]0;title\x07\x9b2J[bold red]\n$(reboot)"
@@ -158,13 +158,14 @@ def test_caa_is_judged_as_a_ca_judges_it(records, wildcard, state):
     parts = (record.split(" ", 2) for record in records)
     properties = [Property(int(flags), tag, value) for flags, tag, value in parts]
     request = Request(["ca.test"], wildcard, "dns-01", "https://ca.test/1")
-    assert objection(properties, request)[0] is state
+    found = objection(properties, request)
+    assert (found and found.certain) is {State.OK: None, State.BROKEN: True}[state]
 
 
 def test_caa_is_only_a_warning_when_the_ca_does_not_give_its_name():
     request = Request([], False, "", "")
-    assert objection([Property(0, "issue", "ca.test")], request)[0] is State.WARNING
-    assert objection([Property(0, "issue", ";")], request)[0] is State.BROKEN
+    assert objection([Property(0, "issue", "ca.test")], request).certain is False
+    assert objection([Property(0, "issue", ";")], request).certain is True
 
 
 @pytest.mark.parametrize(

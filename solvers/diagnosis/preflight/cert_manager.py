@@ -8,10 +8,10 @@ from itertools import zip_longest
 import yaml
 
 from solvers.diagnosis.chain import Link, State
-from solvers.diagnosis.fields import dig, list_at, text_at
 from solvers.diagnosis.reader import Hidden, Reader
 from solvers.diagnosis.remedies import helm_upgrade, quoted
 from solvers.kube.kinds import SERVICE_ACCOUNT, Kind
+from solvers.model.fields import dig, list_at, text_at
 from solvers.model.reasons import Reason
 from solvers.model.resources import Object, Untyped
 from solvers.model.settings import Settings

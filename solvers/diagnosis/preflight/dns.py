@@ -11,7 +11,6 @@ from prometheus_client import CollectorRegistry
 from providers.host.runtime import Client
 from solvers.clock import Clock
 from solvers.diagnosis.chain import Chain, Link, State
-from solvers.diagnosis.fields import list_at, text_at
 from solvers.diagnosis.preflight.identity import Identity, Right
 from solvers.diagnosis.preflight.secret_links import secret_link
 from solvers.diagnosis.reader import Hidden
@@ -23,6 +22,7 @@ from solvers.kube.errors import ApiError
 from solvers.kube.kinds import SERVICE_ACCOUNT
 from solvers.kube.secrets import Secrets
 from solvers.model.challenge import Challenge
+from solvers.model.fields import list_at, text_at
 from solvers.model.issuer import Issuer
 from solvers.model.journal import Choice
 from solvers.model.reasons import Fault, Reason

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import msgspec
 
 from solvers.diagnosis.chain import Link, State
-from solvers.diagnosis.fields import dig
 from solvers.diagnosis.reader import Hidden, Reader
 from solvers.diagnosis.remedies import helm_upgrade
 from solvers.kube import kinds
@@ -16,6 +15,7 @@ from solvers.kube.errors import ApiError
 from solvers.kube.kinds import Kind
 from solvers.kube.sources import KINDS
 from solvers.model.challenge import Source
+from solvers.model.fields import dig
 from solvers.model.reasons import Reason
 from solvers.model.resources import Object
 from solvers.model.settings import Settings

@@ -11,7 +11,6 @@ from solvers.acme.registration import read_key
 from solvers.clock import Clock
 from solvers.diagnosis.chain import Chain, Explanation, Link, State, first_broken
 from solvers.diagnosis.controllers import is_leading
-from solvers.diagnosis.fields import condition_in, dig, list_at, text_at
 from solvers.diagnosis.issuance import GROUP, issuer_in, kubectl_reference
 from solvers.diagnosis.preflight.cert_manager import cert_manager_links, find_cert_manager
 from solvers.diagnosis.preflight.dns import DnsCheck
@@ -21,15 +20,16 @@ from solvers.diagnosis.preflight.secret_links import secret_link
 from solvers.diagnosis.preflight.stand_in import EXAMPLE_HOST, stand_in
 from solvers.diagnosis.reader import CERTIFICATE, ISSUERS, Hidden, Reader
 from solvers.diagnosis.remedies import Blanks, add_fixes
-from solvers.diagnosis.selection import pick_solver
 from solvers.diagnosis.subjects import names_in
 from solvers.kube.errors import ApiError
 from solvers.kube.secrets import Secrets
 from solvers.model.challenge import Source, Type
+from solvers.model.fields import condition_in, dig, list_at, text_at
 from solvers.model.issuer import Issuer, options_of
 from solvers.model.reasons import Fault, Reason
 from solvers.model.resources import IssuerObject, Untyped
 from solvers.model.settings import Settings
+from solvers.rules.selection import pick_solver
 
 _ISSUERS_AT_ONCE = 8
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from solvers.diagnosis.fields import dig, list_at
 from solvers.model.challenge import is_ip_address
 from solvers.model.dns_names import is_within
+from solvers.model.fields import dig, list_at
 
 
 def pick_solver(
