@@ -135,7 +135,11 @@ async def _lease_link(scene: Scene, namespace: str, challenge: Challenge) -> Lin
 def _place_warnings(warnings: dict[str, str], progress: Progress, chain: Chain) -> None:
     """For what the controller says only in Events."""
     for link in chain:
-        for reason in (Reason.WILDCARD_SHADOWED, Reason.ADDRESS_FAMILY_UNCHECKED):
+        for reason in (
+            Reason.WILDCARD_SHADOWED,
+            Reason.DNS_INTERCEPTED,
+            Reason.ADDRESS_FAMILY_UNCHECKED,
+        ):
             if reason in warnings and link.kind in REMEDIES[reason].links and not link.reason:
                 link.fail(reason, warnings[reason], State.WARNING)
         # Without sight of the leader Lease, this is all that shows a stand-down.

@@ -167,6 +167,9 @@ REMEDIES = {
         "dig +trace TXT _acme-challenge.{domain}",
     ),
     Reason.WILDCARD_SHADOWED: _remedy(_RECORD, "# Give {domain} an address record of its own"),
+    Reason.DNS_INTERCEPTED: _remedy(
+        _RECORD, "# Set acme-solver.io/dns01-settle-time on the issuer"
+    ),
     Reason.RECORD_LEFT_BEHIND: _remedy(_RECORD, "# Delete the record named above at the provider"),
     Reason.PROVIDER_FAILED: _remedy(_RECORD, "# It is retried. If it lasts, read the log", _LOGS),
     Reason.PROVIDER_CONFIG_INVALID: _field(_RECORD, "Correct the dns01 field named above"),

@@ -1,8 +1,11 @@
-"""All calls to one provider account: gathered into batches, one at a time per zone, and paced."""
+"""All calls to one provider account: gathered into batches, one at a time per zone, and paced.
+
+Tenants share a ClusterIssuer's account, so they take turns in each zone and for each call.
+"""
 
 import asyncio
 import math
-from collections import deque
+from bisect import insort
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -13,11 +16,14 @@ from providers import TxtRecord
 from providers.errors import ProviderError, RecordRejected, Throttled
 from providers.host.runtime import Client
 from solvers.clock import Clock
-from solvers.dns01.failures import blocked_by, delay_after, jitter
+from solvers.dns01.failures import blocked_by, jitter
+from solvers.model import limits
 from solvers.model.outcomes import DONE, Failing, Outcome, Waiting
 from solvers.model.reasons import Fault, Reason
 from solvers.model.txt_actions import Receipt
 from solvers.model.txt_memory import Verb
+from solvers.net.tenant import TENANT, Slots
+from solvers.rules.backoff import doubling
 
 ResultT = TypeVar("ResultT")
 
@@ -48,13 +54,18 @@ class Job:
     record: TxtRecord
     done: asyncio.Future[tuple[Receipt, Change | None]]
     queued_at: float
+    tenant: str
+    round: int
+    """A tenant has one job in each round, so a long queue of one's holds up nobody else."""
     wanted: bool = True
     """It is dropped, as a success, unless still wanted when its turn comes."""
 
 
 @dataclass(slots=True)
 class _Zone:
-    queues: dict[tuple[Verb, int], deque[Job]] = field(default_factory=dict)
+    queues: dict[tuple[Verb, int, str], list[Job]] = field(default_factory=dict)
+    round: int = 0
+    last_rounds: dict[str, int] = field(default_factory=dict)
     worker: asyncio.Task[None] | None = None
 
 
@@ -74,7 +85,7 @@ class Account:
         self._calls = calls
         self._may_write = may_write
         self._zones: dict[str, _Zone] = {}
-        self._turn = asyncio.Lock()
+        self._turn = Slots(shared=1, own=1, most=1)
         self._next_call = 0.0
         self._throttled: Throttled | None = None
         self._throttles = 0
@@ -88,12 +99,15 @@ class Account:
         in_burst = now - self._last_queued < _BURST_ENDS_AFTER
         self._burst_size = self._burst_size + 1 if in_burst else 1
         self._last_queued = now
-        job = Job(record, asyncio.get_running_loop().create_future(), now)
-        size = max(
-            1, min(batch_limit or self.capabilities.batch_size, self.capabilities.batch_size)
+        pending, tenant = self._zones.setdefault(zone, _Zone()), TENANT.get()
+        turn = pending.last_rounds[tenant] = max(
+            pending.round, pending.last_rounds.get(tenant, -1) + 1
         )
-        pending = self._zones.setdefault(zone, _Zone())
-        pending.queues.setdefault((action, size), deque()).append(job)
+        job = Job(record, asyncio.get_running_loop().create_future(), now, tenant, turn)
+        size = min(batch_limit or self.capabilities.batch_size, self.capabilities.batch_size)
+        # After a batch has failed, a tenant's records cannot fail another's again.
+        queue = pending.queues.setdefault((action, size, tenant if batch_limit else ""), [])
+        insort(queue, job, key=lambda each: each.round)
         if pending.worker is None:
             pending.worker = asyncio.create_task(self._work_off(zone, pending))
         return job
@@ -112,7 +126,7 @@ class Account:
                 change.failure = blocked_by(error)
             finally:
                 cap = 60.0 if change.failure or change.polls > 60 else 4.0
-                change.next_poll = self._clock.monotonic() + delay_after(change.polls, 0.5, cap)
+                change.next_poll = self._clock.monotonic() + doubling(0.5, change.polls, cap)
         if change.in_sync:
             return DONE
         wait = 0.25 if change.next_poll == math.inf else change.next_poll - self._clock.monotonic()
@@ -132,16 +146,21 @@ class Account:
         batch: list[Job] = []
         try:
             while pending.queues:
-                due, (action, size) = min(
-                    (self._due(jobs, key[1]), key) for key, jobs in pending.queues.items()
-                )
-                if (wait := due - self._clock.monotonic()) > 0:
-                    await self._clock.sleep(min(wait, 0.1))
+                now = self._clock.monotonic()
+                dues = {key: self._due(jobs, key[1]) for key, jobs in pending.queues.items()}
+                ready = [
+                    (pending.queues[k][0].round, due, k) for k, due in dues.items() if due <= now
+                ]
+                if not ready:
+                    await self._clock.sleep(min(min(dues.values()) - now, 0.1))
                     continue
-                jobs = pending.queues[action, size]
-                batch = [jobs.popleft() for _ in range(min(size, len(jobs)))]
+                turn, _, key = min(ready)
+                (action, size, _), jobs = key, pending.queues[key]
+                batch, jobs[:size] = jobs[:size], []
                 if not jobs:
-                    del pending.queues[action, size]
+                    del pending.queues[key]
+                pending.round = max(pending.round, turn)
+                TENANT.set(batch[0].tenant)
                 await self._write(action, zone, batch)
         finally:
             del self._zones[zone]
@@ -151,7 +170,7 @@ class Account:
                 Receipt(Fault(Reason.PROVIDER_TIMEOUT, "The provider's call was abandoned.")),
             )
 
-    def _due(self, jobs: deque[Job], size: int) -> float:
+    def _due(self, jobs: list[Job], size: int) -> float:
         """Records arrive one by one. The larger the burst, the longer a paced account gathers."""
         if len(jobs) >= size:
             return jobs[0].queued_at
@@ -159,8 +178,8 @@ class Account:
         if self.capabilities.calls_per_second:
             quiet = self._burst_size * _PACED_QUIET_PER_RECORD
         return min(
-            jobs[-1].queued_at + min(quiet, _MAX_PACED_QUIET),
-            jobs[0].queued_at + min(quiet * _WINDOW_IN_QUIETS, _MAX_WINDOW),
+            max(job.queued_at for job in jobs) + min(quiet, _MAX_PACED_QUIET),
+            min(job.queued_at for job in jobs) + min(quiet * _WINDOW_IN_QUIETS, _MAX_WINDOW),
         )
 
     async def _write(self, action: Verb, zone: str, jobs: list[Job]) -> None:
@@ -202,7 +221,12 @@ class Account:
             except Throttled as error:
                 self._calls.labels(self.name, call, "throttled").inc()
                 self._throttled, self._throttles = error, self._throttles + 1
-                pause = max(error.retry_after or 0, delay_after(self._throttles, 0.5)) * jitter()
+                pause = (
+                    max(
+                        error.retry_after or 0, doubling(0.5, self._throttles, limits.LONGEST_RETRY)
+                    )
+                    * jitter()
+                )
                 self._next_call = max(self._next_call, self._clock.monotonic() + pause)
                 if self._throttles >= _THROTTLED_TRIES:
                     raise
@@ -215,7 +239,7 @@ class Account:
                 return result
 
     async def _wait_for_turn(self) -> None:
-        async with self._turn:
+        async with self._turn.slot():
             while (wait := self._next_call - self._clock.monotonic()) > 0:
                 if self._throttled and wait > _MAX_PAUSE_IN_PLACE:
                     raise Throttled(str(self._throttled), wait)

@@ -29,8 +29,12 @@ from solvers.model.txt_actions import (
     Receipt,
 )
 from solvers.model.txt_memory import Shown
+from solvers.net.tenant import TENANT
 
-_VIEWS_KEPT = 256
+# For each tenant. One that names more lists of resolvers loses only its own caches.
+_VIEWS_KEPT = 16
+# Nothing in a view's caches is older than a minute, so an idle one is worth nothing after this.
+_IDLE_VIEWS_KEPT_FOR = 60.0
 _COUNTERS: WeakKeyDictionary[CollectorRegistry, Counter] = WeakKeyDictionary()
 
 
@@ -51,7 +55,7 @@ class Engine:
         self.ledger = Ledger(clock)
         self._jobs: dict[Hashable, Job] = {}
         self._changes: dict[Hashable, Change] = {}
-        self._view_through = lru_cache(_VIEWS_KEPT)(self._new_view)
+        self._views: dict[str, tuple[Callable[[tuple[str, ...], bool], View], float]] = {}
         self._calls = _calls_counter(registry)
 
     def account(self, name: str, client: Client) -> Account:
@@ -72,9 +76,16 @@ class Engine:
                     return await survey(self.view(action.settings), action.entry)
                 case ReadValues():
                     return Shown(await self.view(action.settings).values(action.name))
-                case Locate(wanted) if account:
+                case Locate(wanted, through_wildcard) if account:
                     view = self.view(wanted.settings)
-                    return await place(view, account, wanted.origin, wanted.value, wanted.settings)
+                    return await place(
+                        view,
+                        account,
+                        wanted.origin,
+                        wanted.value,
+                        wanted.settings,
+                        through_wildcard,
+                    )
                 case ChangeRecord() if account:
                     return await self._change(key, action, account, patience)
                 case AskInSync() if account:
@@ -91,7 +102,14 @@ class Engine:
             job.wanted = False
 
     def view(self, settings: Dns01Settings) -> View:
-        return self._view_through(settings.nameservers, settings.recursive_only)
+        """The current tenant's, so that no other can fill its caches or stall its look-ups."""
+        now, tenant = self.clock.monotonic(), TENANT.get()
+        known = self._views.pop(tenant, None)
+        while self._views and self._views[oldest := next(iter(self._views))][1] < now:
+            del self._views[oldest]
+        view_through = known[0] if known else lru_cache(_VIEWS_KEPT)(self._new_view)
+        self._views[tenant] = (view_through, now + _IDLE_VIEWS_KEPT_FOR)
+        return view_through(settings.nameservers, settings.recursive_only)
 
     async def close(self) -> None:
         await self._transport.close()

@@ -1,4 +1,4 @@
-"""Provider errors as stable reasons, and how long to stay away after one."""
+"""Provider errors as stable reasons, and the jitter of a retry."""
 
 import random
 import re
@@ -6,7 +6,6 @@ import re
 from providers.errors import ProviderError
 from solvers.model.reasons import Fault, Reason
 
-_MAX_DELAY = 60.0
 _VOLATILE = re.compile(
     r"""
       (?P<label>\b(?:request|trace|correlation|ray|incident|event)[ _-]?id\b["']?\s*[:=]?\s*["']?)
@@ -33,7 +32,3 @@ def blocked_by(error: ProviderError, retry_after: float | None = None) -> Fault:
 
 def jitter() -> float:
     return random.uniform(1.0, 1.25)
-
-
-def delay_after(failures: int, first: float, cap: float = _MAX_DELAY) -> float:
-    return min(first * 2.0 ** min(failures - 1, 30), cap)

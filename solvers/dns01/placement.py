@@ -1,10 +1,12 @@
 """Where a value must be written: the end of the CNAME chain, its zone, and its slot."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 
 import msgspec
 
+from providers import TxtRecord
 from providers.errors import ProviderError
 from solvers.dns01.account import Account
 from solvers.dns01.failures import blocked_by
@@ -27,34 +29,63 @@ class Chain:
         self.end = origin
         self.nodes: dict[str, Node] = {}
 
-    async def walk(self, view_of: Callable[[str], View], follow: bool = True) -> None:
+    async def walk(
+        self,
+        view_of: Callable[[str], View],
+        follow: bool = True,
+        *,
+        through_wildcard: bool = False,
+        is_last: Callable[[str], Awaitable[bool]] | None = None,
+    ) -> None:
         while self.end not in self.nodes and len(self.nodes) <= MAX_CNAMES:
             name, view = self.end, view_of(self.end)
-            node = self.nodes[name] = await view.node(name, need_alias=follow)
-            # A wildcard CNAME is meant for the site. It leads to a zone that is someone else's.
-            if not (follow and node.alias) or (
-                name == self._origin and await view.is_wildcard_alias(name, node)
-            ):
+            last = is_last is not None and await is_last(name)
+            node = self.nodes[name] = await view.node(name, need_alias=follow, is_last=last)
+            if not (follow and node.alias):
+                return
+            # A wildcard CNAME is mostly meant for the site, and leads to someone else's zone.
+            doubtful = name == self._origin and not through_wildcard
+            if doubtful and await view.is_wildcard_alias(name, node):
                 return
             self.end = node.alias
         raise too_many_cnames(self._origin)
 
 
+async def serves(account: Account, origin: str, name: str) -> bool:
+    """Whether the provider says that `name` is one of its own, where a chain must end."""
+    if not name.startswith(PREFIX):
+        with suppress(ProviderError):
+            record = TxtRecord(name, "", domain=origin.removeprefix(PREFIX))
+            return await account.client.delegation(record) == name
+    return False
+
+
 async def place(
-    view: View, account: Account, origin: str, value: str, settings: Dns01Settings
+    view: View,
+    account: Account,
+    origin: str,
+    value: str,
+    settings: Dns01Settings,
+    through_wildcard: bool = False,
 ) -> Placement:
     capabilities = account.capabilities
     ttl = min(capabilities.ttl, MAX_SECONDS) if settings.ttl is None else settings.ttl
     entry = Entry(origin, origin, settings.zone or "", value, ttl)
     has_slots = capabilities.values_per_name is not None
     try:
-        delegated = await _delegation(account, entry) is not None
+        target = await _delegation(account, entry)
     except Fault:
         # The provider may know the name only by where its CNAME leads.
-        delegated = True
-    chain = Chain(origin)
+        target = ""
+    delegated, chain = target is not None, Chain(origin)
+    cannot_stay = target not in (None, origin) or not is_within(origin, settings.zone or origin)
     try:
-        await chain.walk(lambda _: view, settings.follow_cnames or delegated)
+        await chain.walk(
+            lambda _: view,
+            settings.follow_cnames or delegated,
+            through_wildcard=through_wildcard or cannot_stay,
+            is_last=partial(serves, account, origin),
+        )
     except Fault:
         if settings.follow_cnames or not (settings.zone or (delegated and not settings.check)):
             raise
@@ -78,6 +109,13 @@ async def place(
         )
     if has_slots:
         entry = msgspec.structs.replace(entry, slot=entry.name)
+    if settings.check and any(node.intercepted for node in chain.nodes.values()):
+        message = (
+            f"A resolver answers in place of the servers of {entry.zone}, so this network seems "
+            "to intercept port 53. The record is checked through the resolvers, which cannot show "
+            "a lagging server. Set a settle time, or exempt acme-solver from the interception."
+        )
+        return Placement(entry, Failing(Reason.DNS_INTERCEPTED, message))
     return Placement(entry, await _shadow_warning(view, entry, chain.nodes.get(origin)))
 
 

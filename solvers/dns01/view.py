@@ -28,6 +28,10 @@ _MAX_CACHE_SECONDS = 60
 _MAX_REFERRALS = 8
 _MAX_NS_HOSTS = 16
 _MAX_ADDRESSES = 32
+# For a question on which all of a zone's servers agree.
+_SERVERS_SAMPLED = 3
+# A private network may have no way to the parent's servers, and must not wait long to learn that.
+_PARENT_PATIENCE = 2.0
 # A label that nobody uses. Only a wildcard answers for it.
 _PROBE = "_p."
 
@@ -37,6 +41,8 @@ class Node(NamedTuple):
     alias: str | None
     answered: bool
     """Whether the name exists or a wildcard covers it."""
+    intercepted: bool = False
+    """Whether a resolver answers in place of the zone's servers."""
 
 
 class Sighting(NamedTuple):
@@ -48,6 +54,9 @@ class Sighting(NamedTuple):
     ttl: int
     denied_for: int
     """How much longer a resolver will repeat that there is no record."""
+    from_resolver: bool = False
+    retired: bool = False
+    """Whether only the parent zone lists the server."""
 
 
 class View:
@@ -65,27 +74,35 @@ class View:
         self._authoritative_port = authoritative_port
         self._zones: Cache[str] = Cache(clock)
         self._servers: Cache[list[Server]] = Cache(clock)
+        self._retired: Cache[list[Server]] = Cache(clock)
+        self._intercepted: Cache[bool] = Cache(clock)
         self._nodes: Cache[Node] = Cache(clock)
         self._wildcards: Cache[frozenset[str]] = Cache(clock)
 
-    async def node(self, name: str, *, need_alias: bool) -> Node:
-        """The zone that holds `name` now, and where its CNAME points."""
+    async def node(self, name: str, *, need_alias: bool, is_last: bool = False) -> Node:
+        """The zone that holds `name` now, and where its CNAME points.
+
+        No resolver is asked about a name that `is_last`: a server that knows only TXT denies the
+        whole name to any other question, and the resolver would repeat that to the CA.
+        """
+        intercepted = False
         if not self.recursive_only:
             self._nodes.forget(name)
             # Port 53 may be closed to us. The check will say so, if there is one.
             with suppress(Fault):
                 return await self._authoritative_node(name)
+            intercepted = await self._is_intercepted(name)
         alias, answered = None, True
-        if need_alias:
+        if need_alias and not is_last:
             reply = await self.resolve(name, CNAME)
             alias, answered = _alias(reply, name), reply.rcode() == dns.rcode.NOERROR
-        if alias:
+        if alias or is_last:
             zone = await self._zone_of(parent(name))
         elif name.startswith(PREFIX):
             zone = await self._zone_shown_at(_PROBE + name) or await self._zone_of(parent(name))
         else:
             zone = await self._zone_of(name)
-        return Node(zone, alias, answered)
+        return Node(zone, alias, answered, intercepted)
 
     async def is_wildcard_alias(self, name: str, node: Node) -> bool:
         """A wildcard answers for the names below a missing name too, but never below a real one."""
@@ -109,15 +126,13 @@ class View:
 
     async def read(self, name: str) -> list[Sighting]:
         """Ask every server. Dead and lame ones are left out, as a resolver would pass them over."""
-        if self.recursive_only:
-            return await self._read_from(self._resolvers, name, "resolver")
-        zone = (await self._authoritative_node(name)).zone
-        try:
-            return await self._read_from(await self._servers_of(zone), name, f"server of {zone}")
-        except Fault:
-            self._nodes.forget(name)
-            self._servers.forget(zone)
-            raise
+        if not self.recursive_only:
+            try:
+                return await self._read_from_zone(name)
+            except Fault:
+                if not await self._is_intercepted(name):
+                    raise
+        return await self._read_from(self._resolvers, name, "resolver", recurse=True)
 
     async def values(self, name: str) -> frozenset[str] | None:
         """Those that any server shows at exactly this name; None if none can be asked."""
@@ -125,14 +140,75 @@ class View:
             return frozenset().union(*(sighting.values for sighting in await self.read(name)))
         return None
 
-    async def _read_from(self, servers: Sequence[Server], name: str, kind: str) -> list[Sighting]:
+    async def _read_from_zone(self, name: str) -> list[Sighting]:
+        zone = (await self._authoritative_node(name)).zone
+        try:
+            own = await self._servers_of(zone)
+            retired = await self._retired_servers(zone, own)
+            sightings = await self._read_from([*own, *retired], name, f"server of {zone}")
+        except Fault:
+            self._nodes.forget(name)
+            self._servers.forget(zone)
+            raise
+        return [s._replace(retired=True) if s.server not in own else s for s in sightings]
+
+    async def _retired_servers(self, zone: str, own: list[Server]) -> list[Server]:
+        """Those that only the parent lists. A resolver that starts at the parent may ask them."""
+
+        async def load() -> tuple[list[Server], float]:
+            listed: list[Server] = []
+            with suppress(Fault, TimeoutError):
+                async with asyncio.timeout(_PARENT_PATIENCE):
+                    referral = await self._referral_to(zone)
+                # Mostly the parent agrees with the zone, and no address need be looked up.
+                if referral and _hosts(referral, zone) != _hosts(
+                    await self.resolve(zone, NS), zone
+                ):
+                    listed = await self._listed_in(referral, zone)
+            # With no server in common, the resolvers show a private zone of the same name.
+            retired = [s for s in listed if s not in own] if set(listed) & set(own) else []
+            return retired, _MAX_CACHE_SECONDS
+
+        return await self._retired.get(zone, load)
+
+    async def _referral_to(self, zone: str) -> Message | None:
+        above = await self._zone_of(parent(zone))
+        reply = await self.resolve(above, NS)
+        for host in _hosts(reply, above)[:_SERVERS_SAMPLED]:
+            for address in sorted(await self._addresses(host, reply), key=_ipv4_first)[:1]:
+                with suppress(NoAnswer):
+                    server = Server(address, self._authoritative_port)
+                    return await self._transport.ask(server, zone, NS, recurse=False)
+        return None
+
+    async def _is_intercepted(self, name: str) -> bool:
+        """Some routers send all DNS traffic to their own resolver, which a lame server is not."""
+
+        async def load() -> tuple[bool, float]:
+            servers = await self._servers_of(zone)
+            for server in servers[:_SERVERS_SAMPLED]:
+                if self._transport.is_silent(server):
+                    return False, 0
+                reply = await self._transport.ask(server, zone, SOA, recurse=True)
+                if reply.flags & dns.flags.AA or not _rrset(reply.answer, zone, SOA):
+                    return False, 0
+            return True, _MAX_CACHE_SECONDS
+
+        with suppress(Fault, NoAnswer):
+            zone = await self._zone_of(parent(name) or name)
+            return await self._intercepted.get(zone, load)
+        return False
+
+    async def _read_from(
+        self, servers: Sequence[Server], name: str, kind: str, *, recurse: bool = False
+    ) -> list[Sighting]:
         async def sight(server: Server) -> Sighting | str:
             try:
-                reply = await self._transport.ask(server, name, TXT, recurse=self.recursive_only)
+                reply = await self._transport.ask(server, name, TXT, recurse=recurse)
             except NoAnswer as failure:
                 return str(failure)
-            if self.recursive_only or reply.flags & dns.flags.AA:
-                return _sighting(server, reply, name)
+            if recurse or reply.flags & dns.flags.AA:
+                return _sighting(server, reply, name, recurse)
             return f"{server} is not authoritative"
 
         results = await asyncio.gather(*map(sight, servers))
@@ -193,15 +269,18 @@ class View:
                 if not referral:
                     raise
             for reply in replies:
-                if delegation := _rrset([*reply.answer, *reply.authority], zone, NS):
-                    hosts = sorted(text_of(ns.target) for ns in delegation)[:_MAX_NS_HOSTS]
-                    found = await asyncio.gather(*(self._addresses(h, reply) for h in hosts))
-                    addresses = sorted(set().union(*found), key=lambda a: (":" in a, a))
-                    if servers := [Server(a, self._authoritative_port) for a in addresses]:
-                        return servers[:_MAX_ADDRESSES], min(delegation.ttl, _MAX_CACHE_SECONDS)
+                if (delegation := _delegation(reply, zone)) and (
+                    servers := await self._listed_in(reply, zone)
+                ):
+                    return servers, min(delegation.ttl, _MAX_CACHE_SECONDS)
             raise self._unanswered(f"server of {zone}", zone, ["none has an address"])
 
         return await self._servers.get(zone, load)
+
+    async def _listed_in(self, reply: Message, zone: str) -> list[Server]:
+        found = await asyncio.gather(*(self._addresses(h, reply) for h in _hosts(reply, zone)))
+        addresses = sorted(set().union(*found), key=_ipv4_first)[:_MAX_ADDRESSES]
+        return [Server(address, self._authoritative_port) for address in addresses]
 
     async def _addresses(self, host: str, delegation: Message) -> set[str]:
         rrsets = []
@@ -260,6 +339,18 @@ def _rrset(section: Sequence[RRset], name: str, rdtype: RdataType) -> RRset | No
     return next((r for r in section if r.rdtype == rdtype and text_of(r.name) == name), None)
 
 
+def _delegation(reply: Message, zone: str) -> RRset | None:
+    return _rrset([*reply.answer, *reply.authority], zone, NS)
+
+
+def _hosts(reply: Message, zone: str) -> list[str]:
+    return sorted(text_of(ns.target) for ns in _delegation(reply, zone) or ())[:_MAX_NS_HOSTS]
+
+
+def _ipv4_first(address: str) -> tuple[bool, str]:
+    return ":" in address, address
+
+
 def _alias(reply: Message, name: str) -> str | None:
     cname = _rrset(reply.answer, name, CNAME)
     return text_of(cname[0].target) if cname else None
@@ -271,10 +362,10 @@ def _closest(reply: Message, name: str, rdtype: RdataType) -> str:
     return max((owner for owner in owners if is_within(name, owner)), key=len, default="")
 
 
-def _sighting(server: Server, reply: Message, name: str) -> Sighting:
+def _sighting(server: Server, reply: Message, name: str, from_resolver: bool) -> Sighting:
     if txt := _rrset(reply.answer, name, TXT):
         values = frozenset(b"".join(record.strings).decode("latin-1") for record in txt)
-        return Sighting(server, values, None, txt.ttl, 0)
+        return Sighting(server, values, None, txt.ttl, 0, from_resolver)
     cached = not reply.flags & dns.flags.AA
     denied_for = next((r.ttl for r in reply.authority if cached and r.rdtype == SOA), 0)
-    return Sighting(server, frozenset(), _alias(reply, name), 0, denied_for)
+    return Sighting(server, frozenset(), _alias(reply, name), 0, denied_for, from_resolver)

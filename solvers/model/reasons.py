@@ -62,6 +62,7 @@ class Reason(StrEnum):
     RECORD_NOT_VISIBLE = "RecordNotVisible"
     WAITING_FOR_SLOT = "WaitingForSlot"
     WILDCARD_SHADOWED = "WildcardShadowed"
+    DNS_INTERCEPTED = "DnsIntercepted"
     RECORD_LEFT_BEHIND = "RecordLeftBehind"
 
     # DNS providers

@@ -48,6 +48,8 @@ class Locate(Dns01Action, frozen=True):
     """Gives a `Placement`."""
 
     wanted: Wanted
+    through_wildcard: bool = False
+    """Follow even a CNAME that only a wildcard supplies."""
 
 
 class Placement(Struct, frozen=True):

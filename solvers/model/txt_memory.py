@@ -154,6 +154,8 @@ class Dns01Memory(Struct, frozen=True):
     warned: bool = False
     call: Call | None = None
     retry: Retry = Retry()
+    refusals: int = 0
+    """How many adds were refused in a way that their place could explain."""
     touched: bool = False
     """Whether the value may be at the provider."""
     written: bool = False

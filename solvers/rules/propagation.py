@@ -11,6 +11,7 @@ from solvers.model.text import timestamp
 from solvers.model.txt_actions import AskInSync, Look, Step, Survey
 from solvers.model.txt_memory import TIMER_SLACK, Around, Dns01Memory, Evidence, Pause
 from solvers.rules import ca_cache
+from solvers.rules.backoff import doubling
 
 # A record that is missing for less than this is on its way, which is nobody's fault.
 NORMAL_DNS_LAG = 10.0
@@ -105,7 +106,7 @@ def _missing(memory: Dns01Memory, found: Survey, interval: float, now: Instant) 
     spread, was_seen = memory.spread, memory.spread.seen_at is not None
     once = memory.access.writes_once
     first = FIRST_WEBHOOK_REWRITE if once else FIRST_REWRITE
-    patience = first * 2.0 ** min(spread.writes - 1, 30)
+    patience = doubling(first, spread.writes)
     absent_since = spread.checked_from
     if once:
         absent_since = max(absent_since, spread.missing_since or absent_since)

@@ -9,6 +9,7 @@ import zlib
 
 from msgspec.structs import replace
 
+from solvers.model import limits
 from solvers.model.journal import Entry
 from solvers.model.outcomes import DONE, Done, Failing, Instant, Waiting
 from solvers.model.reasons import Fault, Reason
@@ -37,9 +38,8 @@ from solvers.model.txt_memory import (
     Wanted,
 )
 from solvers.rules import ca_cache, propagation, slots
+from solvers.rules.backoff import doubling
 
-# Pauses after a failure double up to this, so a provider that is back is soon noticed.
-LONGEST_PROVIDER_RETRY = 60.0
 # A write that timed out cannot be called back, and no provider sits on one for longer.
 LATE_WRITE_LANDS_WITHIN = 180.0
 # Time for someone to put back a Secret or a permission that a removal needs.
@@ -74,6 +74,7 @@ _HOPELESS = frozenset(
 )
 # Only a refusal that the provider put a name to is sure to have changed nothing.
 _MAY_HAVE_LANDED = (Reason.PROVIDER_FAILED, Reason.PROVIDER_TIMEOUT)
+_WRONG_PLACE = (Reason.CREDENTIALS_REFUSED, Reason.ZONE_NOT_FOUND, Reason.RECORD_REJECTED)
 FOR_PROVIDER = Waiting(Reason.PRESENTING, "Waiting for the DNS provider.", WRITE_POLL)
 
 
@@ -162,8 +163,9 @@ def learn(memory: Dns01Memory, action: Dns01Action, result: object, now: Instant
         return propagation.learn(memory, result, now)
     match result:
         case Access():
-            kept = memory.retry if result == memory.access else Retry()
-            return replace(memory, access=result, retry=replace(kept, tried_at=now.steady))
+            if result != memory.access:
+                memory = replace(memory, access=result, retry=Retry(), refusals=0)
+            return replace(memory, retry=replace(memory.retry, tried_at=now.steady))
         case Placement():
             return replace(memory, placed=result.entry, warning=result.warning)
         case Shown():
@@ -191,7 +193,7 @@ def _write(memory: Dns01Memory, around: Around, now: float) -> Step:
         return memory, step
     assert memory.wanted
     if not placed:
-        return memory, Locate(memory.wanted)
+        return memory, Locate(memory.wanted, _tries_wildcard(memory))
     if entry and stays:
         placed = replace(placed, older=entry.older)
     if any(peer.is_calling("remove", now) for peer in _sharers(placed, around)):
@@ -212,6 +214,16 @@ def _write(memory: Dns01Memory, around: Around, now: float) -> Step:
         return _written(memory, now), DONE
     memory = replace(slots.begin_write(memory), placed=None, call=Call("add", now))
     return _follow_call(memory, now)
+
+
+def _tries_wildcard(memory: Dns01Memory) -> bool:
+    """A wildcard CNAME may be meant for challenges, with a key that can write only at its end.
+
+    That is tried after the 1st, 4th, 16th ... refusal. Each try costs two journal writes.
+    """
+    if not (count := memory.refusals):
+        return memory.entry is not None and memory.entry.name != memory.entry.origin
+    return count.bit_count() == 1 and count.bit_length() % 2 == 1
 
 
 def _look_before_repeating(memory: Dns01Memory, entry: Entry, now: float) -> Step | None:
@@ -315,11 +327,14 @@ def _learn_call(
         memory = replace(memory, touched=memory.touched or in_doubt)
         if fault and fault.reason is Reason.PROVIDER_TIMEOUT:
             memory = replace(memory, timed_out=True, late_until=now + LATE_WRITE_LANDS_WITHIN)
-        repeated = memory.is_lost and memory.access and memory.access.writes_once
+        once = memory.access is not None and memory.access.writes_once
         if action.called_off:
             return replace(memory, touched=memory.touched or not fault)
-        if not fault or (repeated and memory.touched):
+        if not fault or (once and memory.is_lost):
             return _written(memory, now, signalled=receipt.signalled)
+        # A webhook has one word for every failure.
+        if fault.reason in _WRONG_PLACE or (once and fault.reason is Reason.PROVIDER_FAILED):
+            memory = replace(memory, refusals=memory.refusals + 1)
     if not fault:
         return replace(memory, touched=False, retry=Retry())
     if receipt.batch_size > 1 and fault.reason is not Reason.PROVIDER_THROTTLED:
@@ -360,7 +375,7 @@ def _back_off(
     retry = memory.retry
     # A value is as good as random, and keeps those that failed together from returning together.
     jitter = jitter or 1 + zlib.crc32(memory.wanted.value.encode()) % 256 / 1024
-    wait = min(jitter * 2.0 ** min(retry.count + 1, 30), LONGEST_PROVIDER_RETRY)
+    wait = doubling(2.0 * jitter, retry.count + 1, limits.LONGEST_RETRY)
     since = now if retry.hopeless_since is None else retry.hopeless_since
     retry = Retry(
         Pause(fault.reason, fault.message, now + max(wait, fault.retry_after or 0)),

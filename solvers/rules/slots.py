@@ -60,7 +60,7 @@ def take_turn(
 
     def waiting(reason: Reason, message: str, seconds: float) -> tuple[Dns01Memory, Waiting]:
         full = reason is Reason.WAITING_FOR_SLOT
-        idle = replace(memory, waits_for_slot=full, turn_until=-math.inf, shown=None)
+        idle = replace(memory, waits_for_slot=full, turn_until=-math.inf)
         return idle, Waiting(reason, message, seconds)
 
     # A write under way can only make a value older, so a full name is known to be full.
@@ -68,9 +68,13 @@ def take_turn(
     is_there = capacity > 1 and newer.get(entry.value, capacity) < capacity
     if is_there and not (unsure or memory.is_lost):
         return replace(memory, waits_for_slot=False), Turn(users[entry.value], already_there=True)
-    if any(count == capacity - 1 and value != entry.value for value, count in newer.items()) and (
-        busy or not unsure
-    ):
+    in_the_way = {value for value, count in newer.items() if count == capacity - 1} - {entry.value}
+    if in_the_way and settings.check and in_the_way <= _unproven(memory, rivals):
+        if not (memory.shown or busy):
+            return memory, ReadValues(entry.slot, settings)
+        if memory.shown and memory.shown.values is not None:
+            in_the_way &= memory.shown.values
+    if in_the_way and (busy or not unsure):
         kept = f"its last {capacity} values" if capacity > 1 else "one value"
         message = (
             f"{entry.slot} keeps only {kept}, and a write would evict one that is in use. "
@@ -113,6 +117,17 @@ def end_write(memory: Dns01Memory, now: float, *, landed: bool, in_doubt: bool) 
         now + SLOT_WRITE_SPACING if landed or in_doubt else held.next_write,
     )
     return replace(memory, occupancy=ended)
+
+
+def _unproven(memory: Dns01Memory, rivals: list[Dns01Memory]) -> set[str]:
+    """Another tenant can claim any name for an account of its own. DNS shows if that is true."""
+    own = memory.wanted and memory.wanted.choice
+    return {
+        peer.wanted.value
+        for peer in rivals
+        if own and peer.wanted and peer.wanted.choice
+        if peer.wanted.choice.namespace != own.namespace
+    }
 
 
 def _uses_a_slot(memory: Dns01Memory) -> bool:

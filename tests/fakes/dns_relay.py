@@ -10,7 +10,10 @@ import dns.rcode
 
 
 class Relay(asyncio.DatagramProtocol):
-    """`fault` is None, "silent", "refused", "servfail", "lame", "truncated" or "garbled"."""
+    """`fault` is None, "silent", "refused", "servfail", "lame", "truncated" or "garbled".
+
+    With "only TXT", it denies a name that has no record of the type asked for, as acme-dns does.
+    """
 
     def __init__(self, upstream, host, port):
         self.upstream, self.host, self.port = upstream, host, port
@@ -46,6 +49,8 @@ class Relay(asyncio.DatagramProtocol):
             reply.flags |= dns.flags.TC
         elif self.fault != "lame":
             reply = await dns.asyncquery.tcp(query, self.upstream.host, 30, self.upstream.port)
+        if self.fault == "only TXT" and not reply.answer:
+            reply.set_rcode(dns.rcode.NXDOMAIN)
         return reply.to_wire(max_size=65535)
 
     def datagram_received(self, data, address):

@@ -155,6 +155,7 @@ class Bind(BindClient):
     options       more text for the `options` block
     zone_options  {name: text} in place of a zone's allow-update clause
     primary       the Bind whose zones this one copies; see `secondary`
+    forward_to    a server with a host and a port, which makes this one a caching resolver
     host, port    `host` must be an address of some interface; ::1 is served too with `ipv6`
     prefix        a command to run named under, such as ["ip", "netns", "exec", NAME]
     """
@@ -169,6 +170,7 @@ class Bind(BindClient):
         options="",
         zone_options=None,
         primary=None,
+        forward_to=None,
         host="127.0.0.1",
         port=None,
         ipv6=False,
@@ -179,7 +181,7 @@ class Bind(BindClient):
         self.directory = Path(directory) / f"bind-{host}-{self.port}"
         self.zones = dict(zones) if isinstance(zones, Mapping) else dict.fromkeys(zones, "")
         self.keys = [self.key, *keys]
-        self.primary = primary
+        self.primary, self._forward_to = primary, forward_to
         self._prefix = list(prefix)
         self._process = None
         self.directory.mkdir(parents=True, exist_ok=True)
@@ -259,13 +261,16 @@ class Bind(BindClient):
 
     def _write_config(self, options, zone_options, ipv6):
         holders = "".join(f'key "{key.name}"; ' for key in self.keys)
+        recursion = "recursion no;"
+        if to := self._forward_to:
+            recursion = f"forward only; forwarders {{ {to.host} port {to.port}; }};"
         text = f"""
             options {{
                 directory "{self.directory}";
                 pid-file none; session-keyfile none; reuseport no;
                 listen-on port {self.port} {{ {self.host}; }};
                 listen-on-v6 port {self.port} {{ {"::1" if ipv6 else "none"}; }};
-                recursion no; dnssec-validation no; notify no; check-integrity no;
+                {recursion} dnssec-validation no; notify no; check-integrity no;
                 allow-transfer {{ {holders} }};
                 {options}
             }};

@@ -1,6 +1,7 @@
 """Batches, pacing, back-off and the waits before the CA is sent, with providers that misbehave."""
 
 import asyncio
+import contextvars
 import itertools
 import uuid
 from collections import Counter
@@ -12,6 +13,7 @@ from providers.host.runtime import Runtime
 from solvers.model.dns_names import PREFIX
 from solvers.model.journal import Phase
 from solvers.model.reasons import Fault, Reason
+from solvers.net.tenant import TENANT
 from tests.lab.bind import Bind
 from tests.lab.waiting import eventually
 from tests.services.dns01_rig import Rig, blocked, digest, discard, label
@@ -350,3 +352,42 @@ async def test_500_records_that_trickle_in_over_a_minute_take_few_calls(rig):
     await rig.hurried(asyncio.gather(*done))
     assert sum(script.sizes("add")) == 500
     assert len(script.calls) <= 8
+
+
+def submit_as(tenant, account, zone="example.test", batch_limit=None):
+    record = TxtRecord(f"_acme-challenge.{label()}.{zone}", tenant)
+    context = contextvars.copy_context()
+    context.run(TENANT.set, tenant)
+    return context.run(account.submit, "add", zone, record, batch_limit).done
+
+
+@pytest.mark.parametrize("zones", [1, 30], ids=["in one zone", "in many zones"])
+async def test_one_tenants_long_queue_does_not_hold_up_another_of_the_same_account(rig, zones):
+    account, script = await rig.scripted(calls_per_second=0.5)
+    script.writes = False
+    for number in range(30):
+        submit_as("greedy", account, f"z{number % zones}.test")
+    await asyncio.sleep(0)
+    await rig.hurried(submit_as("modest", account, "z0.test"))
+    assert [records[0].value for _, _, records in script.calls].index("modest") <= 3
+
+
+async def test_retries_of_a_failed_batch_keep_tenants_apart(rig):
+    account, script = await rig.scripted(batch_size=100)
+    script.writes = False
+    await asyncio.gather(*(submit_as(tenant, account, batch_limit=25) for tenant in "abab"))
+    assert [{record.value for record in records} for _, _, records in script.calls] == [
+        {"a"},
+        {"b"},
+    ]
+
+
+async def test_a_tenant_with_many_lists_of_resolvers_evicts_only_its_own_views(rig):
+    own = rig.engine.view(rig.settings())
+    token = TENANT.set("greedy")
+    first = rig.engine.view(rig.settings())
+    for port in range(1, 300):
+        rig.engine.view(rig.settings(nameservers=(f"127.0.0.1:{port}",)))
+    assert rig.engine.view(rig.settings()) not in (first, own)
+    TENANT.reset(token)
+    assert rig.engine.view(rig.settings()) is own

@@ -35,6 +35,7 @@ from solvers.model.txt_memory import (
     Call,
     Dns01Memory,
     Evidence,
+    Occupancy,
     Pause,
     Removal,
     Retry,
@@ -357,6 +358,27 @@ def test_no_write_evicts_a_live_value_and_none_waits_without_need(capacity, step
         elif event < len(live):
             del live[list(live)[event]]
         assert set(live) <= set(served)
+
+
+@pytest.mark.parametrize(
+    ("namespace", "dns_shows", "then"),
+    [
+        ("red", "", Reason.WAITING_FOR_SLOT),
+        ("blue", "w", Reason.WAITING_FOR_SLOT),
+        ("blue", "", SaveEntry(replace(ENTRY, slot=NAME, older=("w",)))),
+    ],
+    ids=["its own tenant's", "a stranger's that is there", "a stranger's that is not"],
+)
+def test_a_slot_is_kept_for_a_strangers_value_only_if_dns_shows_it(namespace, dns_shows, then):
+    placed, held = replace(ENTRY, slot=NAME), Occupancy(NAME, 5, {"w": 1})
+    access = Access(b"key", Capabilities(values_per_name=2))
+    wanted = replace(WANTED, value="w", choice=replace(CHOICE, namespace=namespace))
+    around = Around((replace(WRITTEN, wanted=wanted, entry=replace(placed, value="w")),), held)
+    memory, step = record.publish(Dns01Memory(WANTED, access, placed), None, around, NOW)
+    if step == READ:
+        memory = record.learn(memory, step, Shown(frozenset(dns_shows)), Instant(NOW, NOW))
+        memory, step = record.publish(memory, None, around, NOW)
+    assert gist(step) == gist(record.publish(memory, None, around, NOW + 1)[1]) == then
 
 
 STORED = Dns01Entry(CHOICE, ENTRY)
