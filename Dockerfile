@@ -2,7 +2,7 @@
 ARG BASE=python:3.11-slim-bookworm
 
 FROM ${BASE} AS build
-# Optional parts of acme-solver, comma-separated: lexicon.
+# Optional parts of acme-solver, comma-separated: lexicon, postgresql.
 ARG EXTRAS=""
 # Provider plugins as pip takes them, space-separated: names, URLs, or paths under ./plugins.
 ARG PLUGINS=""

@@ -92,6 +92,6 @@ manifests: .venv/installed
 lock:
 	folder=$$(mktemp -d) && trap 'rm -r $$folder' EXIT && $(PYTHON) -m venv $$folder && \
 	$$folder/bin/pip install -q --upgrade pip && \
-	$$folder/bin/pip install -q --no-compile '.[lexicon]' uv --group dev && \
+	$$folder/bin/pip install -q --no-compile '.[lexicon,postgresql]' uv --group dev && \
 	{ head -n 1 requirements.lock; $$folder/bin/pip freeze --exclude acme-solver; } >$$folder/lock && \
 	cp $$folder/lock requirements.lock

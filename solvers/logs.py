@@ -2,11 +2,28 @@
 
 import logging
 import sys
+from contextlib import suppress
+from typing import TextIO, cast
 
 import structlog
 
 # These log request bodies and signatures at debug level.
 _SECRET_BEARING_LOGGERS = ("boto3", "botocore", "google", "kubernetes_asyncio", "urllib3")
+
+
+class _Stderr:
+    """A full disk or a closed pipe loses lines. It must not also fail the work that was logged."""
+
+    def write(self, text: str) -> None:
+        with suppress(OSError):
+            sys.stderr.write(text)
+
+    def flush(self) -> None:
+        with suppress(OSError):
+            sys.stderr.flush()
+
+
+_STDERR = _Stderr()
 
 
 def configure(log_format: str = "text", level: str = "info") -> None:
@@ -24,7 +41,7 @@ def configure(log_format: str = "text", level: str = "info") -> None:
     structlog.configure(
         processors=[*stamp, render],
         wrapper_class=structlog.make_filtering_bound_logger(threshold),
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        logger_factory=structlog.WriteLoggerFactory(cast(TextIO, _STDERR)),
     )
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(

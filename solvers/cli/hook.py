@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from solvers.cli.options import option
+from solvers.model.text import parse_seconds
 from solvers.standalone import hook_client
 from solvers.standalone.errors import SetupError
 from solvers.standalone.paths import ADMIN_CREDENTIAL_FILE, DEFAULT_API_ADDRESS, default_state_dir
@@ -32,6 +33,13 @@ class _Hook(click.Command):
 )
 @option("--state-dir", type=_PATH, help="The state folder of a server on this host.")
 @option("--ca-file", type=_PATH, help="CA certificates to trust for an https URL.")
+@option(
+    "--retry-time",
+    default="30s",
+    type=parse_seconds,
+    metavar="DURATION",
+    help="How long to keep trying a server that is away or busy.",
+)
 @click.argument("verb")
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
 def command(
@@ -39,6 +47,7 @@ def command(
     credential_file: Path | None,
     state_dir: Path | None,
     ca_file: Path | None,
+    retry_time: float,
     verb: str,
     arguments: tuple[str, ...],
 ) -> None:
@@ -55,10 +64,10 @@ def command(
         return
     credential_file = credential_file or (state_dir or default_state_dir()) / ADMIN_CREDENTIAL_FILE
     try:
-        server = hook_client.HookClient(api_url, credential_file, ca_file)
+        server = hook_client.HookClient(api_url, credential_file, ca_file, retry_time)
         match verb:
             case "auth":
-                server.present(hook_client.certbot_answers(os.environ))
+                server.present_for_certbot(os.environ)
             case "cleanup":
                 server.clean_up(hook_client.certbot_answers(os.environ))
             case "deploy_challenge":

@@ -26,10 +26,11 @@ _LONGEST_REMOVAL_PAUSE = 15.0
 
 
 async def run(config: ServerConfig, domains: Sequence[str]) -> bool:
-    if not config.zones:
-        raise SetupError("The config has no [[zones]] to try.")
+    apexes = [zone.name for zone in config.zones if not zone.builtin]
+    if not apexes:
+        raise SetupError("The config has no [[zones]] to try. `serve check` tests a built-in one.")
     try:
-        names = [challenge_name(name) for name in domains or [zone.name for zone in config.zones]]
+        names = [challenge_name(name) for name in domains or apexes]
     except ValueError as error:
         raise SetupError(f"DOMAIN: {error}.") from None
     interrupted = asyncio.Event()

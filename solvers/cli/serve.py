@@ -2,25 +2,31 @@
 
 import asyncio
 import gc
-import resource
 import shlex
 import signal
+import sys
 from collections.abc import Callable
-from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from solvers.cli import quick_start
 from solvers.cli.options import F, option
 from solvers.cli.respond import host_check_option
+from solvers.cli.serve_check import check
 from solvers.cli.serve_clients import clients
-from solvers.cli.serve_errors import explaining_errors
-from solvers.standalone.paths import ADMIN_CREDENTIAL_FILE, DEFAULT_API_ADDRESS
+from solvers.cli.serve_context import FILE, explaining_errors
+from solvers.cli.serve_store import backup, move
+from solvers.net import open_files
+from solvers.standalone.errors import SetupError
+from solvers.standalone.paths import DEFAULT_API_ADDRESS
 from solvers.standalone.server_config import ServerConfig, load
+from solvers.standalone.store import StoreFailed
 
-_WANTED_OPEN_FILES = 8192
-_FILE = click.Path(path_type=Path, readable=False)
+if TYPE_CHECKING:
+    from solvers.standalone.server import RunningServer
+
 _DEFAULT_STATE_DIRS = "/var/lib/acme-solver for root, else ~/.local/state/acme-solver"
 
 
@@ -35,10 +41,13 @@ def _switch(flag: str, purpose: str) -> Callable[[F], F]:
 
 
 @click.group("serve", invoke_without_command=True)
-@option("--config", type=_FILE, help="TOML file of settings.")
+@option("--config", type=FILE, help="TOML file of settings.")
 @_setting("--state-dir", "PATH", "Folder of the store and first credential.", _DEFAULT_STATE_DIRS)
+@_setting("--store", "URL", "A postgresql:// URL, for several servers to share.", "SQLite")
 @_setting("--http-listen", "HOST:PORT", "Where the CA asks for tokens, or off.", ":80")
 @_setting("--api-listen", "HOST:PORT", "Where clients reach the API.", DEFAULT_API_ADDRESS)
+@_setting("--dns-listen", "HOST:PORT", "Where the built-in DNS answers, on UDP and TCP.", "off")
+@_setting("--acme-dns-register-from", "LIST", "Networks that may register acme-dns accounts.")
 @_setting("--tls-cert", "PATH", "PEM certificate chain of the API.")
 @_setting("--tls-key", "PATH", "Its PEM key.")
 @_setting("--webroot", "PATH", "Also serve token files from PATH/.well-known/acme-challenge.")
@@ -60,54 +69,77 @@ def command(context: click.Context, /, config: Path | None, **flags: object) -> 
     """Answer challenges for certbot, lego and others, with no Kubernetes."""
     if context.invoked_subcommand:
         # So that `serve --state-dir X clients list` means what it says.
-        context.obj = config, flags["state_dir"]
+        context.obj = config, flags
         return
     with explaining_errors():
-        asyncio.run(_serve(load(config, flags)))
+        asyncio.run(_serve(load(config, flags), partial(load, config, flags)))
 
 
-async def _serve(config: ServerConfig) -> None:
-    stop = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    _allow_more_open_files()
+async def _serve(config: ServerConfig, read_again: Callable[[], ServerConfig]) -> None:
+    stop, hang_up = asyncio.Event(), asyncio.Event()
+    for number, event in {
+        signal.SIGTERM: stop,
+        signal.SIGINT: stop,
+        signal.SIGHUP: hang_up,
+    }.items():
+        asyncio.get_running_loop().add_signal_handler(number, event.set)
+    open_files.raise_limit()
     # Starting makes many objects and no garbage.
     gc.disable()
 
     # Imported late, since `serve clients` needs none of this.
-    with quick_start.without("rich"):
-        from solvers import logs
+    from solvers import logs
     from solvers.clock import Clock
     from solvers.standalone.server import notify_systemd, serving
 
     logs.configure(config.log_format, config.log_level)
-    async with serving(config, Clock()) as running:
+    async with serving(config, Clock()) as server:
         gc.freeze()
         gc.enable()
-        click.echo(_usage(config, running.http_address, running.api_url))
+        click.echo(_usage(config, server, await server.admin_note()))
         notify_systemd()
+        reloads = asyncio.create_task(_reload_on(hang_up, server, read_again))
         await stop.wait()
+        reloads.cancel()
 
 
-def _allow_more_open_files() -> None:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 <= soft < _WANTED_OPEN_FILES:
-        wanted = _WANTED_OPEN_FILES if hard < 0 else min(hard, _WANTED_OPEN_FILES)
-        with suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+async def _reload_on(
+    hang_up: asyncio.Event, server: "RunningServer", read_again: Callable[[], ServerConfig]
+) -> None:
+    import structlog
+
+    from solvers import logs
+
+    while await hang_up.wait():
+        hang_up.clear()
+        try:
+            await server.reload(config := read_again())
+        except Exception as error:
+            is_bug = not isinstance(error, SetupError | StoreFailed)
+            structlog.get_logger().error(
+                "Keeping the old settings", cause=str(error), exc_info=is_bug
+            )
+        else:
+            logs.configure(config.log_format, config.log_level)
+            structlog.get_logger().info("Reloaded the settings")
 
 
-def _usage(config: ServerConfig, http_address: str | None, api_url: str) -> str:
+def _usage(config: ServerConfig, server: "RunningServer", credential: str) -> str:
+    http_address, api_url = server.address("http_listen"), server.api_url
     state_dir = config.state_dir.absolute()
     state = shlex.join(["--state-dir", str(state_dir)])
     local_url = api_url.replace("[::]", "localhost").replace("0.0.0.0", "localhost")
-    hook = f"acme-solver hook {shlex.join(['--api-url', local_url])} {state}"
+    # certbot keeps the command for renewals, and cron's PATH may not lead to the program.
+    program = str(Path(sys.argv[0]).absolute())
+    hook = f"{shlex.join([program, 'hook', '--api-url', local_url])} {state}"
     zones = ", ".join(zone.name for zone in config.zones) or "off: the config has no [[zones]]"
+    if dns_address := server.address("dns_listen"):
+        zones += f"\nDNS         {dns_address}"
     return f"""\
 HTTP-01     {http_address or "off"}
 DNS-01      {zones}
 API         {api_url}
-Credential  {state_dir / ADMIN_CREDENTIAL_FILE} (user:password, for Basic auth)
+Credential  {credential}
 
 Get a certificate on this host:
   certbot certonly --manual --preferred-challenges {"http" if http_address else "dns"} -d NAME \\
@@ -119,7 +151,7 @@ Ready."""
 
 
 @command.command()
-@click.argument("key_file", type=_FILE)
+@click.argument("key_file", type=FILE)
 def thumbprint(key_file: Path) -> None:
     """Print the thumbprint of an ACME account's key."""
     from solvers.standalone.thumbprint import of_key_file
@@ -128,4 +160,5 @@ def thumbprint(key_file: Path) -> None:
         click.echo(of_key_file(key_file))
 
 
-command.add_command(clients)
+for subcommand in (check, clients, backup, move):
+    command.add_command(subcommand)

@@ -1,161 +1,178 @@
-"""Who may use the API, and for which names. Each request reads the store, so changes are live."""
+"""Adding, changing and revoking the stored clients. Each change is left for a server to audit."""
 
+import asyncio
 import hashlib
-import hmac
-import json
 import os
-import re
 import secrets
-import sqlite3
 import tempfile
 import time
-from collections.abc import Iterable
-from dataclasses import dataclass
+import uuid
+from collections.abc import Container, Iterable, Sequence
 from pathlib import Path
-from typing import Any
+
+from msgspec.structs import replace
 
 from solvers.model.text import printable, timestamp
 from solvers.standalone import identifiers
 from solvers.standalone.errors import Refused, SetupError
-from solvers.standalone.store import transaction
+from solvers.standalone.permissions import ADMIN
+from solvers.standalone.store import ClientRow, Store
+from solvers.standalone.store.queries import Reads, Writes
 
-ADMIN = "admin"
+# Registration needs no credential, so it must not be able to fill the disk.
+MAX_CLIENTS_FOR_REGISTRATION = 100_000
 
-_is_client_name = re.compile(r"[a-z0-9][a-z0-9._-]{0,63}").fullmatch
 
-
-@dataclass(frozen=True, slots=True)
-class ApiClient:
-    name: str
-    domains: tuple[str, ...]
-    targets: tuple[str, ...]
-    created: float
-
-    def require_domain(self, domain: str) -> None:
-        if not identifiers.covers(self.domains, domain):
-            raise Refused(
-                403,
-                "Forbidden",
-                f"Client {self.name} may not answer for {domain}. "
-                f"Its credential needs --domain {domain}.",
-            )
-
-    def may_write(self, record_name: str) -> bool:
-        domain = identifiers.validated_domain(record_name)
-        return identifiers.covers(self.targets, record_name) or (
-            domain is not None and identifiers.covers(self.domains, domain)
-        )
-
-    def require_record(self, record_name: str) -> None:
-        if not self.may_write(record_name):
-            domain = identifiers.validated_domain(record_name)
-            grant = f"--domain {domain}" if domain else f"--target {record_name}"
-            raise Refused(
-                403,
-                "Forbidden",
-                f"Client {self.name} may not write {record_name}. Its credential needs {grant}.",
-            )
-
-    def require_room(self, what: str, own: int, total: int, limit: int) -> None:
-        """No client but the admin can take more than half of the store."""
-        if total >= limit:
-            cause = f"The store holds its limit of {limit} {what}."
-        elif self.name != ADMIN and own >= (share := max(1, limit // 2)):
-            cause = f"Client {self.name} holds its limit of {share} {what}."
-        else:
-            return
-        raise Refused(507, "StoreFull", f"{cause} Clean some up, or raise max_{what}.")
+def hash_of(password: str) -> bytes:
+    # A password is 240 random bits or more. A slow hash would add only a way to load the server.
+    return hashlib.sha256(password.encode(errors="replace")).digest()
 
 
 class Credentials:
-    def __init__(self, db: sqlite3.Connection) -> None:
-        self._db = db
+    """Only a password's hash is kept, so each call that makes one returns it."""
 
-    def add(
-        self, name: str, domains: Iterable[str], targets: Iterable[str], *, replace: bool = False
-    ) -> str:
-        """Return the new credential, `name:password`. Only its hash is kept."""
-        if not _is_client_name(name):
-            raise SetupError(
-                f"'{printable(name, 80)}' cannot name a client. Use at most 64 lower-case letters, "
-                "digits, dots, hyphens and underscores."
-            )
+    def __init__(self, store: Store, declared: Container[str] = ()) -> None:
+        """`declared` are the clients of the config file."""
+        self._store = store
+        self._declared = declared
+        self._registrations = asyncio.Lock()
+
+    async def add(self, name: str, domains: Iterable[str], targets: Iterable[str]) -> str:
         try:
-            scope = [" ".join(sorted(set(map(identifiers.pattern, p)))) for p in (domains, targets)]
+            identifiers.client_name(name)
         except ValueError as error:
             raise SetupError(f"{error}.") from None
+        self._refuse_declared(name)
         password = secrets.token_hex(32)
-        with transaction(self._db):
-            if not replace and any(client.name == name for client in self.all()):
-                raise SetupError(f"Client {name} exists. Revoke it first, or choose another name.")
-            self._db.execute(
-                "REPLACE INTO clients VALUES (?, ?, ?, ?, ?)",
-                (name, _hash(password), *scope, time.time()),
-            )
-            self._note("client.add", name, domains=scope[0], targets=scope[1])
-        return f"{name}:{password}"
-
-    def revoke(self, name: str) -> None:
-        with transaction(self._db):
-            if not any(client.name == name for client in self.all()):
+        row = ClientRow(name, hash_of(password), patterns(domains), patterns(targets), time.time())
+        async with self._store.writing() as writes:
+            if await writes.client(name):
                 raise SetupError(
-                    f"There is no client {printable(name, 80)}. See `serve clients list`."
+                    f"Client {name} exists. Rotate or edit it, or choose another name."
                 )
-            self._db.execute("DELETE FROM clients WHERE name = ?", (name,))
-            self._note("client.revoke", name)
+            await _save(writes, "client.add", row)
+        return password
 
-    def all(self) -> list[ApiClient]:
-        return [_client(row) for row in self._db.execute("SELECT * FROM clients ORDER BY name")]
+    async def register(
+        self, target: str, allow_from: tuple[str, ...], peer: str
+    ) -> tuple[str, str]:
+        """An account in acme-dns's form: a UUID, and a password of 40 characters."""
+        name, password = str(uuid.uuid4()), secrets.token_urlsafe(30)
+        row = ClientRow(name, hash_of(password), (), (target,), time.time(), allow_from)
+        # They queue by themselves first, so that a flood of them delays a client by one write.
+        async with self._registrations, self._store.writing() as writes:
+            if await writes.count("clients") >= MAX_CLIENTS_FOR_REGISTRATION:
+                cause = f"The store holds {MAX_CLIENTS_FOR_REGISTRATION} clients. Revoke some."
+                raise Refused(507, "StoreFull", cause)
+            await _save(writes, "client.add", row, peer=peer)
+        return name, password
 
-    def authenticate(self, name: str, password: str) -> ApiClient | None:
-        row = self._db.execute("SELECT * FROM clients WHERE name = ?", (name,)).fetchone()
-        # An unknown name costs the same comparison as a known one.
-        matches = hmac.compare_digest(_hash(password), row[1] if row else bytes(32))
-        return _client(row) if row and matches else None
+    async def adopt(self, rows: Sequence[ClientRow]) -> int:
+        """Add those whose names are free, all or none. Return their number."""
+        async with self._store.writing(bulk=True) as writes:
+            taken = {row.name for row in await writes.clients()}
+            new = [row for row in rows if row.name not in taken]
+            for row in new:
+                await _save(writes, "client.add", row)
+        return len(new)
 
-    def ensure_admin(self, credential_file: Path) -> None:
-        """Make the admin's credential unless its file exists. A revoked one's file stays."""
-        had_admin = self._db.execute("SELECT 1 FROM done_once WHERE step = 'admin'").fetchone()
-        if credential_file.exists() and had_admin:
-            return
-        credential_file.unlink(missing_ok=True)
-        _write_private(credential_file, self.add(ADMIN, ["*"], ["*"], replace=True) + "\n")
-        self._db.execute("INSERT OR IGNORE INTO done_once VALUES ('admin')")
+    async def get(self, name: str) -> ClientRow:
+        async with self._store.reading() as reads:
+            return await self._existing(reads, name)
 
-    def check_store(self) -> None:
-        self._db.execute("SELECT 1 FROM clients LIMIT 1").fetchall()
+    async def rotate(self, name: str, overlap: float) -> tuple[ClientRow, str]:
+        """The password of until now works for `overlap` seconds more, and any older one ends."""
+        password = secrets.token_hex(32)
+        async with self._store.writing() as writes:
+            row = await self._existing(writes, name)
+            row = replace(
+                row,
+                password_hash=hash_of(password),
+                old_password_hash=row.password_hash if overlap else b"",
+                old_password_until=time.time() + overlap if overlap else 0.0,
+            )
+            await _save(writes, "client.rotate", row)
+        return row, password
 
-    def take_changes(self) -> list[dict[str, Any]]:
-        if not self._db.execute("SELECT 1 FROM client_changes").fetchone():
-            return []
-        with transaction(self._db):
-            lines = self._db.execute("SELECT line FROM client_changes ORDER BY rowid").fetchall()
-            self._db.execute("DELETE FROM client_changes")
-        return [json.loads(line) for (line,) in lines]
+    async def edit(
+        self,
+        name: str,
+        domains: tuple[Iterable[str], Iterable[str]],
+        targets: tuple[Iterable[str], Iterable[str]],
+    ) -> ClientRow:
+        """Each pair is what to add and what to remove."""
+        async with self._store.writing() as writes:
+            row = await self._existing(writes, name)
+            row = replace(
+                row, domains=_edited(row.domains, *domains), targets=_edited(row.targets, *targets)
+            )
+            await _save(writes, "client.edit", row)
+        return row
 
-    def _note(self, action: str, client: str, **facts: str) -> None:
-        line = {
-            "action": action,
-            "client": client,
-            "at": timestamp(time.time()),
-            "uid": os.getuid(),
-        }
-        self._db.execute("INSERT INTO client_changes VALUES (?)", (json.dumps(line | facts),))
+    async def revoke(self, name: str) -> None:
+        async with self._store.writing() as writes:
+            await self._existing(writes, name)
+            await writes.delete_client(name)
+            await _note(writes, "client.revoke", name)
+
+    async def ensure_admin(self, credential_file: Path) -> None:
+        """Make the admin's credential unless its file exists. A revoked one's file stays.
+
+        With a shared store only the first server has the file, so its absence means nothing.
+        """
+        if self._store.is_shared or await asyncio.to_thread(credential_file.exists):
+            async with self._store.reading() as reads:
+                if await reads.is_done(ADMIN):
+                    return
+        async with self._store.writing() as writes:
+            if self._store.is_shared and await writes.is_done(ADMIN):
+                return
+            password = secrets.token_hex(32)
+            row = ClientRow(ADMIN, hash_of(password), ("*",), ("*",), time.time())
+            await _save(writes, "client.add", row)
+            await writes.mark_done(ADMIN)
+            write_credential(credential_file, ADMIN, password)
+
+    async def _existing(self, reads: Reads, name: str) -> ClientRow:
+        self._refuse_declared(name)
+        if identifiers.is_client_name(name) and (row := await reads.client(name)):
+            return row
+        raise SetupError(f"There is no client {printable(name, 80)}. See `serve clients list`.")
+
+    def _refuse_declared(self, name: str) -> None:
+        if name in self._declared:
+            raise SetupError(f"Client {name} is declared in the config file. Change it there.")
 
 
-def _client(row: tuple[str, bytes, str, str, float]) -> ApiClient:
-    name, _, domains, targets, created = row
-    return ApiClient(name, tuple(domains.split()), tuple(targets.split()), created)
-
-
-def _hash(password: str) -> bytes:
-    # A password is 256 random bits, so a slow hash would add nothing but a way to load the server.
-    return hashlib.sha256(password.encode()).digest()
-
-
-def _write_private(path: Path, text: str) -> None:
+def write_credential(path: Path, name: str, password: str) -> None:
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as draft:
-        draft.write(text)
+        draft.write(f"{name}:{password}\n")
         draft.flush()
         os.fsync(draft.fileno())
     Path(draft.name).replace(path)
+
+
+def patterns(texts: Iterable[str]) -> tuple[str, ...]:
+    try:
+        return tuple(sorted(set(map(identifiers.pattern, texts))))
+    except ValueError as error:
+        raise SetupError(f"{error}.") from None
+
+
+def _edited(held: tuple[str, ...], add: Iterable[str], remove: Iterable[str]) -> tuple[str, ...]:
+    unwanted = set(patterns(remove))
+    if absent := sorted(unwanted.difference(held)):
+        raise SetupError(f"The client's list has no {absent[0]}. See `serve clients list`.")
+    return patterns([*(set(held) - unwanted), *add])
+
+
+async def _save(writes: Writes, action: str, row: ClientRow, **facts: str) -> None:
+    await writes.put_client(row)
+    scope = {"domains": " ".join(row.domains), "targets": " ".join(row.targets)}
+    await _note(writes, action, row.name, **scope, **facts)
+
+
+async def _note(writes: Writes, action: str, client: str, **facts: str) -> None:
+    line = {"action": action, "client": client, "at": timestamp(time.time()), "uid": os.getuid()}
+    await writes.note_client_change(line | facts)

@@ -5,6 +5,7 @@ import http.client
 import json
 import shlex
 import ssl
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,10 +18,16 @@ _CONNECT_SECONDS = 10
 # The server ends a wait itself, after an hour at most. This only covers one that vanishes.
 _ANSWER_SECONDS = 3700
 _MAX_ANSWER_BYTES = 4096
+# A restart takes about as long.
+_SECONDS_BETWEEN_TRIES = 1.0
+
+
+class _Passing(SetupError):
+    """The server is restarting or busy, or its store is away."""
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
+class HookAnswer:
     """What a client wants shown: a key authorization for HTTP-01, or a digest for DNS-01."""
 
     domain: str
@@ -32,11 +39,14 @@ class Answer:
         if "." in self.value:
             body = {"domain": self.domain, "token": self.token, "keyAuth": self.value}
             return f"/http01/{action}", body
-        name = "_acme-challenge." + self.domain.removeprefix("*.")
-        return f"/{action}", {"fqdn": name, "value": self.value}
+        return f"/{action}", {"fqdn": _record_name(self.domain), "value": self.value}
 
 
-def certbot_answers(environment: Mapping[str, str]) -> list[Answer]:
+def _record_name(domain: str) -> str:
+    return "_acme-challenge." + domain.removeprefix("*.")
+
+
+def certbot_answers(environment: Mapping[str, str]) -> list[HookAnswer]:
     domain = environment.get("CERTBOT_IDENTIFIER") or environment.get("CERTBOT_DOMAIN")
     value = environment.get("CERTBOT_VALIDATION")
     if not domain or not value:
@@ -44,19 +54,21 @@ def certbot_answers(environment: Mapping[str, str]) -> list[Answer]:
             "CERTBOT_DOMAIN and CERTBOT_VALIDATION are not set. "
             "Run this as certbot's --manual-auth-hook or --manual-cleanup-hook."
         )
-    return [Answer(domain, environment.get("CERTBOT_TOKEN", ""), value)]
+    return [HookAnswer(domain, environment.get("CERTBOT_TOKEN", ""), value)]
 
 
-def dehydrated_answers(arguments: Sequence[str]) -> list[Answer]:
+def dehydrated_answers(arguments: Sequence[str]) -> list[HookAnswer]:
     if len(arguments) % 3:
         raise SetupError("Expected a domain, a token and a value for each challenge.")
-    return [Answer(*arguments[first : first + 3]) for first in range(0, len(arguments), 3)]
+    return [HookAnswer(*arguments[first : first + 3]) for first in range(0, len(arguments), 3)]
 
 
 class HookClient:
     """It follows no redirect and uses no proxy, so the credential goes nowhere else."""
 
-    def __init__(self, url: str, credential_file: Path, ca_file: Path | None) -> None:
+    def __init__(
+        self, url: str, credential_file: Path, ca_file: Path | None, retry_seconds: float
+    ) -> None:
         try:
             self._url = urlsplit(url.strip().rstrip("/"))
             is_valid = self._url.scheme in ("http", "https") and self._url.port != 0
@@ -66,20 +78,36 @@ class HookClient:
             raise SetupError("--api-url must be http://HOST:PORT or https://HOST:PORT.")
         self._credential_file = credential_file
         self._ca_file = ca_file
+        self._retry_seconds = retry_seconds
 
-    def present(self, answers: Sequence[Answer]) -> None:
+    def present_for_certbot(self, environment: Mapping[str, str]) -> None:
+        """certbot runs the hook for each name in turn. The last run waits for them all at once."""
+        (answer,) = certbot_answers(environment)
+        if environment.get("CERTBOT_REMAINING_CHALLENGES", "0") not in ("0", ""):
+            self._send(answer, "present")
+            return
+        self.present([answer])
+        listed = environment.get("CERTBOT_ALL_IDENTIFIERS") or environment.get(
+            "CERTBOT_ALL_DOMAINS"
+        )
+        if listed and "," in listed:
+            # An IPv6 address can have no TXT value.
+            for domain in dict.fromkeys(name for name in listed.split(",") if ":" not in name):
+                self._post(domain, "/wait", {"fqdn": _record_name(domain)})
+
+    def present(self, answers: Sequence[HookAnswer]) -> None:
         """Publish all before waiting for any, so that the waits overlap."""
         if len(answers) > 1:
             for answer in answers:
-                self._post(answer, "present")
+                self._send(answer, "present")
         for answer in answers:
-            self._post(answer, "present?wait=true")
+            self._send(answer, "present?wait=true")
 
-    def clean_up(self, answers: Sequence[Answer]) -> None:
+    def clean_up(self, answers: Sequence[HookAnswer]) -> None:
         failures = []
         for answer in answers:
             try:
-                self._post(answer, "cleanup")
+                self._send(answer, "cleanup")
             except SetupError as error:
                 failures.append(str(error))
         if failures:
@@ -91,12 +119,29 @@ class HookClient:
             "api_url": self._url.geturl(),
             "credential_file": str(self._credential_file.absolute()),
             "ca_file": str(self._ca_file.absolute()) if self._ca_file else "",
+            "retry_seconds": str(round(self._retry_seconds)),
         }
         lines = "".join(f"{name}={shlex.quote(value)}\n" for name, value in settings.items())
         return Path(__file__).with_name("hook.sh").read_text().replace("# SETTINGS\n", lines)
 
-    def _post(self, answer: Answer, action: str) -> None:
-        path, body = answer.request(action)
+    def _send(self, answer: HookAnswer, action: str) -> None:
+        self._post(answer.domain, *answer.request(action))
+
+    def _post(self, domain: str, path: str, body: dict[str, str]) -> None:
+        """Every call of the API may be repeated."""
+        deadline = None
+        while True:
+            try:
+                return self._post_once(domain, path, body)
+            except _Passing:
+                deadline = deadline or time.monotonic() + self._retry_seconds
+                if time.monotonic() >= deadline:
+                    # The calls that are left get one try each.
+                    self._retry_seconds = 0
+                    raise
+                time.sleep(_SECONDS_BETWEEN_TRIES)
+
+    def _post_once(self, domain: str, path: str, body: dict[str, str]) -> None:
         headers = {"Authorization": self._authorization(), "Content-Type": "application/json"}
         connection = self._connection()
         try:
@@ -106,15 +151,20 @@ class HookClient:
             response = connection.getresponse()
             text = response.read(_MAX_ANSWER_BYTES).decode(errors="replace")
         except (OSError, UnicodeError, http.client.HTTPException) as error:
-            raise SetupError(
+            is_lasting = isinstance(error, UnicodeError | ssl.SSLCertVerificationError)
+            raise (SetupError if is_lasting else _Passing)(
                 f"Cannot reach {self._url.geturl()}: {printable(str(error))}. "
                 "Check --api-url and that `acme-solver serve` is running."
             ) from None
         finally:
             connection.close()
         if response.status != 200:
-            raise SetupError(
-                printable(f"{answer.domain}: the server said {response.status} {_cause(text)}", 800)
+            # A 502 that is not the server's own comes from a proxy that cannot reach it.
+            passes = response.status in (429, 503) or (
+                response.status == 502 and _cause(text) == text
+            )
+            raise (_Passing if passes else SetupError)(
+                printable(f"{domain}: the server said {response.status} {_cause(text)}", 800)
             )
 
     def _connection(self) -> http.client.HTTPConnection:

@@ -18,6 +18,7 @@ CHALLENGE_LABEL = "_acme-challenge"
 # RFC 8555 asks for 128 bits of entropy, which is 22 characters of base64url.
 is_token = re.compile(r"[A-Za-z0-9_-]{22,128}").fullmatch
 is_digest = re.compile(r"[A-Za-z0-9_-]{43}").fullmatch
+is_client_name = re.compile(r"[a-z0-9][a-z0-9._-]{0,63}").fullmatch
 
 _LABEL = re.compile(r"[a-z0-9_-]{1,63}")
 _CHALLENGE_NAME = re.compile(rf"(?:_[a-z0-9-]+\.)?{CHALLENGE_LABEL}\.(.+)")
@@ -47,6 +48,22 @@ def identifier(text: str) -> str:
         return str(ipaddress.ip_address(text.strip().strip("[]").replace("%", " ")))
     except ValueError:
         return dns_name(text)
+
+
+def client_name(text: str) -> str:
+    if not is_client_name(text):
+        raise ValueError(
+            f"'{printable(text, 80)}' cannot name a client. Use at most 64 lower-case letters, "
+            "digits, dots, hyphens and underscores"
+        )
+    return text
+
+
+def is_in_networks(peer: str, networks: Collection[str]) -> bool:
+    address = ipaddress.ip_address(peer)
+    # A socket that takes both families shows an IPv4 peer as ::ffff:a.b.c.d.
+    address = getattr(address, "ipv4_mapped", None) or address
+    return any(address in ipaddress.ip_network(network) for network in networks)
 
 
 def pattern(text: str) -> str:

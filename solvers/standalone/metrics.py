@@ -1,5 +1,6 @@
 """The server's metrics. The DNS engine adds its own to the same registry."""
 
+import collections
 from collections.abc import Iterator, Mapping
 
 from prometheus_client import (
@@ -17,10 +18,16 @@ CONTENT_TYPE = CONTENT_TYPE_LATEST
 
 
 class ServerMetrics:
-    def __init__(self, http01_counts: Mapping[str, int]) -> None:
+    def __init__(self) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
-        registry.register(_Http01Requests(http01_counts))
+        self.http01_requests: dict[str, int] = {}
+        self.dns_replies: collections.Counter[str] = collections.Counter()
+        for tally in (
+            ("http01_requests", "Requests to the HTTP-01 port.", "outcome", self.http01_requests),
+            ("dns_replies", "Replies of the built-in DNS.", "rcode", self.dns_replies),
+        ):
+            registry.register(_Tally(*tally))
         self.api_requests = Counter(
             "acme_solver_api_requests", "API requests.", ["path", "status"], registry=registry
         )
@@ -32,16 +39,15 @@ class ServerMetrics:
         return generate_latest(self.registry)
 
 
-class _Http01Requests(Collector):
-    """The responder counts in plain integers, since a solver pod has no metrics library."""
+class _Tally(Collector):
+    """The CA's requests are counted in plain integers, which cost far less than a `Counter`."""
 
-    def __init__(self, counts: Mapping[str, int]) -> None:
-        self._counts = counts
+    def __init__(self, name: str, meaning: str, label: str, counts: Mapping[str, int]) -> None:
+        self._name, self._meaning, self._label, self._counts = name, meaning, label, counts
 
     def collect(self) -> Iterator[Metric]:
-        family = CounterMetricFamily(
-            "acme_solver_http01_requests", "Requests to the HTTP-01 port.", labels=["outcome"]
-        )
-        for outcome, count in self._counts.items():
-            family.add_metric([outcome], count)
+        name = f"acme_solver_{self._name}"
+        family = CounterMetricFamily(name, self._meaning, labels=[self._label])
+        for value, count in self._counts.items():
+            family.add_metric([value], count)
         yield family

@@ -1,93 +1,184 @@
-"""Puts the server's parts together, runs them and takes them down."""
+"""Puts the server's parts together, runs them, reloads them and takes them down."""
 
 import asyncio
 import ipaddress
 import os
 import socket
-import sqlite3
-from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, closing
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
+from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 import structlog
+from aiohttp.web_request import BaseRequest
+from aiohttp.web_response import StreamResponse
 
 from solvers.clock import Clock
 from solvers.http01.listener import Listener
-from solvers.http01.responder import Find, HostCheck, Responder
-from solvers.http01.sockets import ListenError, host_and_port, listen
+from solvers.standalone import chores
+from solvers.standalone.answers import Answers
 from solvers.standalone.audit import audit
 from solvers.standalone.client_api import ClientApi
 from solvers.standalone.credentials import Credentials
-from solvers.standalone.errors import SetupError
+from solvers.standalone.dns_listener import DnsListener
 from solvers.standalone.metrics import ServerMetrics
-from solvers.standalone.no_zones import NoZones
 from solvers.standalone.paths import ADMIN_CREDENTIAL_FILE
+from solvers.standalone.permissions import ADMIN
+from solvers.standalone.ports import LISTEN_KEYS, address_of, bind
 from solvers.standalone.server_config import ServerConfig
-from solvers.standalone.store import open_store, sole_server
-from solvers.standalone.tls import Certificate, Handshake
-from solvers.standalone.tokens import Thumbprints, Tokens, Webroot, first_of
-from solvers.standalone.values import Address
-
-if TYPE_CHECKING:
-    from solvers.standalone.records import RecordKeeper
+from solvers.standalone.services import Lasting, Services, open_services
+from solvers.standalone.store import AnswerKind, open_store
+from solvers.standalone.store.mirror import Mirror
+from solvers.standalone.store.sqlite import sole_server
+from solvers.standalone.tls import Handshake
 
 MAX_HTTP_CONNECTIONS = 512
 
-_SECONDS_BETWEEN_CHORES = 1.0
+_NEED_A_RESTART = ("state_dir", "store", *LISTEN_KEYS)
 
 log = structlog.get_logger()
 
 
-@dataclass(frozen=True, slots=True)
-class Running:
-    http_address: str | None
-    api_url: str
+class RunningServer:
+    services: Services
+
+    def __init__(self, lasting: Lasting, sockets: dict[str, list[socket.socket]]) -> None:
+        self._lasting = lasting
+        self._sockets = sockets
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._open: dict[Services, AsyncExitStack] = {}
+
+    def address(self, key: str) -> str | None:
+        return address_of(self._sockets[key][0]) if self._sockets[key] else None
+
+    @property
+    def api_url(self) -> str:
+        return f"{'https' if self.services.certificate else 'http'}://{self.address('api_listen')}"
+
+    async def admin_note(self) -> str:
+        """Where the administrator's credential is, for the start-up message."""
+        file = self.services.config.state_dir.absolute() / ADMIN_CREDENTIAL_FILE
+        async with self._lasting.store.reading() as reads:
+            if not await reads.client(ADMIN):
+                return f"none: {ADMIN} was revoked"
+        if not file.exists():
+            return f"{ADMIN_CREDENTIAL_FILE} of the first server that used this store"
+        return f"{file} (user:password, for Basic auth)"
+
+    async def reload(self, config: ServerConfig) -> None:
+        """Requests under way end on the old settings. If this raises, nothing has changed."""
+        old = self.services
+        fixed = {key: getattr(old.config, key) for key in _NEED_A_RESTART}
+        await self._apply(replace(config, **fixed))
+        self._spawn(self._retire(old))
+        if waiting := [key for key, value in fixed.items() if getattr(config, key) != value]:
+            log.warning("Restart to apply these settings", keys=" ".join(waiting))
+
+    async def start(self, config: ServerConfig, stack: AsyncExitStack) -> None:
+        stack.push_async_callback(self._stop)
+        await self._apply(config)
+        http = Listener(self._answer_http, MAX_HTTP_CONNECTIONS)
+        dns = DnsListener(self._answer_dns, self._lasting.mirror)
+        api = ClientApi(self._lasting, lambda: self.services).listener
+        for listener in (http, dns, api):
+            stack.push_async_callback(listener.stop)
+        await http.start(self._sockets["http_listen"])
+        await dns.start(self._sockets["dns_listen"])
+        await api.start(self._sockets["api_listen"], partial(self._greet, api))
+        for what, chore in self._chores().items():
+            self._spawn(chores.repeat(what, chore, self._lasting.clock))
+
+    async def _apply(self, config: ServerConfig) -> None:
+        stack = AsyncExitStack()
+        self.services = await stack.enter_async_context(open_services(config, self._lasting))
+        self._open[self.services] = stack
+        host = self._sockets["api_listen"][0].getsockname()[0]
+        if not self.services.certificate and not ipaddress.ip_address(host).is_loopback:
+            log.warning("Credentials cross the network unencrypted. Set tls_cert and tls_key.")
+
+    async def _retire(self, services: Services) -> None:
+        await services.until_idle()
+        await self._open.pop(services).aclose()
+
+    async def _stop(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        for stack in self._open.values():
+            await stack.aclose()
+
+    async def _answer_http(self, request: BaseRequest) -> StreamResponse:
+        if not self._lasting.mirror.is_current():
+            await self._lasting.mirror.catch_up()
+        return await self.services.responder.handle(request)
+
+    def _answer_dns(self, query: bytes, over_udp: bool) -> bytes | None:
+        authority = self.services.authority
+        return authority.reply_to(query, over_udp) if authority else None
+
+    def _greet(self, api: Listener) -> asyncio.Protocol:
+        certificate = self.services.certificate
+        return Handshake(api, certificate) if certificate else api()
+
+    def _chores(self) -> dict[str, Callable[[], Awaitable[object]]]:
+        answers = self._lasting.answers
+        return {
+            "read the store": self._lasting.mirror.refresh,
+            "audit the changes of clients": self._audit_changes,
+            "expire tokens": partial(answers.expire_some, AnswerKind.TOKEN),
+            "expire built-in TXT values": partial(answers.expire_some, AnswerKind.TXT),
+            "expire records": self._remove_due_records,
+            "renew the certificate": self._refresh_certificate,
+        }
+
+    async def _audit_changes(self) -> None:
+        async with self._lasting.store.reading() as reads:
+            if not await reads.client_changes():
+                return
+        async with self._lasting.store.writing() as writes:
+            changes = await writes.take_client_changes()
+        for change in changes:
+            audit(**change)
+
+    async def _remove_due_records(self) -> None:
+        with self.services.in_use() as services:
+            if services.keeper:
+                await services.keeper.remove_due()
+
+    async def _refresh_certificate(self) -> None:
+        if self.services.certificate:
+            self.services.certificate.refresh()
+
+    def _spawn(self, work: Coroutine[None, None, None]) -> None:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
 
 
 @asynccontextmanager
-async def serving(config: ServerConfig, clock: Clock) -> AsyncIterator[Running]:
+async def serving(config: ServerConfig, clock: Clock) -> AsyncIterator[RunningServer]:
     async with AsyncExitStack() as stack:
-        if config.webroot and not config.webroot.is_dir():
-            raise SetupError(f"The webroot {config.webroot} is not a folder. Create it first.")
-        certificate = None
-        if config.tls_cert and config.tls_key:
-            certificate = Certificate(config.tls_cert, config.tls_key)
-        http_sockets = _bind(stack, config.http_listen, "--http-listen")
-        api_sockets = _bind(stack, config.api_listen, "--api-listen")
-        db = stack.enter_context(closing(open_store(config.state_dir)))
-        stack.enter_context(sole_server(config.state_dir))
-
-        clients = Credentials(db)
-        clients.ensure_admin(config.state_dir / ADMIN_CREDENTIAL_FILE)
-        tokens = Tokens(db, clock, config.lifetime, config.max_tokens)
-        responder = _responder(config, tokens)
-        metrics = ServerMetrics(responder.counts)
-        records = await _records(stack, config, db, clock, metrics)
-        metrics.stored.labels("HTTP-01").set_function(tokens.count)
-        metrics.stored.labels("DNS-01").set_function(records.count)
-
-        http = Listener(responder.handle, MAX_HTTP_CONNECTIONS)
-        stack.push_async_callback(http.stop)
-        await http.start(http_sockets)
-        api = ClientApi(clients, tokens if http_sockets else None, records, metrics).listener
-        stack.push_async_callback(api.stop)
-        await api.start(api_sockets, partial(Handshake, api, certificate) if certificate else None)
-
-        chores: list[Callable[[], object]] = [
-            partial(_audit_changes, clients),
-            tokens.expire_some,
-            records.remove_due,
-            *([certificate.refresh] if certificate else []),
-        ]
-        stack.callback(asyncio.create_task(_repeat(chores, clock)).cancel)
-        if not certificate and not _is_loopback(api_sockets[0]):
-            log.warning("Credentials cross the network unencrypted. Set tls_cert and tls_key.")
-        yield Running(
-            _address_of(http_sockets[0]) if http_sockets else None,
-            f"{'https' if certificate else 'http'}://{_address_of(api_sockets[0])}",
+        ports = stack.enter_context(ExitStack())
+        sockets = {key: bind(ports, config, key) for key in LISTEN_KEYS}
+        store = await stack.enter_async_context(open_store(config.state_dir, config.store))
+        if not store.is_shared:
+            stack.enter_context(sole_server(config.state_dir))
+        await Credentials(store).ensure_admin(config.state_dir / ADMIN_CREDENTIAL_FILE)
+        mirror = Mirror(store)
+        stack.push_async_callback(mirror.close)
+        await mirror.refresh()
+        lasting = Lasting(store, mirror, Answers(store, mirror, clock), ServerMetrics(), clock)
+        server = RunningServer(lasting, sockets)
+        stored = lasting.metrics.stored
+        stored.labels("HTTP-01").set_function(lambda: mirror.sets[AnswerKind.TOKEN].held.total())
+        stored.labels("DNS-01").set_function(
+            lambda: (
+                mirror.sets[AnswerKind.TXT].held.total()
+                + (server.services.keeper.count() if server.services.keeper else 0)
+            )
         )
+        await server.start(config, stack)
+        yield server
 
 
 def notify_systemd() -> None:
@@ -98,65 +189,3 @@ def notify_systemd() -> None:
                 manager.sendto(b"READY=1", "\0" + address[1:] if address[0] == "@" else address)
             except OSError as error:
                 log.warning("Cannot tell systemd that the server is ready", cause=str(error))
-
-
-def _bind(stack: AsyncExitStack, address: Address | None, flag: str) -> list[socket.socket]:
-    try:
-        return [stack.enter_context(bound) for bound in (listen(*address) if address else ())]
-    except ListenError as error:
-        raise SetupError(f"{error} The address is set by {flag}.") from None
-
-
-def _responder(config: ServerConfig, tokens: Tokens) -> Responder:
-    sources: list[Find] = [tokens.find]
-    if config.webroot:
-        sources.append(Webroot(config.webroot).find)
-    if config.thumbprints:
-        sources.append(Thumbprints(config.thumbprints).find)
-    return Responder(
-        first_of(sources), HostCheck(config.host_check), redirect_to_https=config.redirect_to_https
-    )
-
-
-async def _records(
-    stack: AsyncExitStack,
-    config: ServerConfig,
-    db: sqlite3.Connection,
-    clock: Clock,
-    metrics: ServerMetrics,
-) -> "RecordKeeper | NoZones":
-    if not config.zones:
-        return NoZones(db)
-    # Imported late: a server with no zones never loads the DNS engine.
-    from solvers.standalone.records import RecordKeeper
-    from solvers.standalone.zone_routing import open_zones
-
-    zones = await stack.enter_async_context(open_zones(config, clock, metrics.registry))
-    records = RecordKeeper(db, zones, clock, config)
-    stack.push_async_callback(records.close)
-    return records
-
-
-def _audit_changes(clients: Credentials) -> None:
-    for change in clients.take_changes():
-        audit(**change)
-
-
-async def _repeat(chores: list[Callable[[], object]], clock: Clock) -> None:
-    """A chore that returns something true has more to do."""
-    while True:
-        has_more = False
-        for chore in chores:
-            try:
-                has_more |= bool(chore())
-            except sqlite3.Error as error:
-                log.error("The store failed", cause=str(error))
-        await clock.sleep(0.01 if has_more else _SECONDS_BETWEEN_CHORES)
-
-
-def _is_loopback(listening: socket.socket) -> bool:
-    return ipaddress.ip_address(listening.getsockname()[0]).is_loopback
-
-
-def _address_of(listening: socket.socket) -> str:
-    return host_and_port(*listening.getsockname()[:2])

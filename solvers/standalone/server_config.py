@@ -1,7 +1,7 @@
 """The server's settings. A flag beats the environment, which beats the file."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import MISSING, dataclass, field, fields
+from dataclasses import MISSING, dataclass, field, fields, replace
 from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
@@ -13,6 +13,8 @@ from solvers.standalone.errors import SetupError
 from solvers.standalone.paths import DEFAULT_API_ADDRESS, default_state_dir
 from solvers.standalone.toml_file import Place, TomlFile, fold
 from solvers.standalone.values import Address
+
+BUILTIN = "builtin"
 
 _HOUR, _DAY = 3600, 86_400
 _DEFAULT_API_LISTEN = values.address(DEFAULT_API_ADDRESS)
@@ -27,6 +29,22 @@ class AccountEntry:
 
 
 @dataclass(frozen=True)
+class ClientEntry:
+    name: Annotated[str, values.client_name]
+    password_sha256: Annotated[tuple[bytes, ...], values.sha256_digests]
+    domains: Annotated[tuple[str, ...], values.any_patterns] = ()
+    targets: Annotated[tuple[str, ...], values.any_patterns] = ()
+
+
+@dataclass(frozen=True)
+class BuiltinSettings:
+    """The `config` of a zone that the server answers itself."""
+
+    nameservers: Annotated[tuple[str, ...], values.names]
+    addresses: Annotated[tuple[str, ...], values.ip_addresses] = ()
+
+
+@dataclass(frozen=True)
 class ZoneEntry:
     name: Annotated[str, values.name]
     provider: Annotated[str, values.text]
@@ -35,13 +53,17 @@ class ZoneEntry:
     settle_time: Annotated[float | None, partial(parse_seconds, most=_HOUR)] = None
     nameservers: Annotated[tuple[str, ...], values.nameservers] = ()
     recursive_only: Annotated[bool | None, values.boolean] = None
+    builtin: BuiltinSettings | None = None
 
 
 @dataclass(frozen=True)
 class ServerConfig:
     state_dir: Annotated[Path, values.path] = field(default_factory=default_state_dir)
+    store: Annotated[str | None, values.store_url] = field(default=None, repr=False)
     http_listen: Annotated[Address | None, values.address_or_off] = _DEFAULT_HTTP_LISTEN
     api_listen: Annotated[Address, values.address] = _DEFAULT_API_LISTEN
+    dns_listen: Annotated[Address | None, values.address_or_off] = None
+    acme_dns_register_from: Annotated[tuple[str, ...], values.networks] = ()
     tls_cert: Annotated[Path | None, values.path] = None
     tls_key: Annotated[Path | None, values.path] = None
     webroot: Annotated[Path | None, values.path] = None
@@ -59,6 +81,7 @@ class ServerConfig:
     thumbprints: Mapping[str, str] = field(default_factory=dict)
     """By domain pattern, from the file's accounts."""
     zones: tuple[ZoneEntry, ...] = ()
+    clients: Mapping[str, ClientEntry] = field(default_factory=dict)
     file: TomlFile | None = field(default=None, compare=False, repr=False)
 
 
@@ -79,7 +102,9 @@ def load(path: Path | None, flags: Mapping[str, object]) -> ServerConfig:
 
 
 def _read_file(file: TomlFile) -> dict[str, Any]:
-    settings = _read_table(file, (), file.data, ServerConfig, lists=("accounts", "zones"))
+    settings = _read_table(
+        file, (), file.data, ServerConfig, lists=("accounts", "clients", "zones")
+    )
     thumbprints: dict[str, str] = {}
     for place, entry in _entries(file, "accounts", settings.pop("accounts", [])):
         account = AccountEntry(**_read_table(file, place, entry, AccountEntry))
@@ -89,9 +114,18 @@ def _read_file(file: TomlFile) -> dict[str, Any]:
     zones: dict[str, ZoneEntry] = {}
     for place, entry in _entries(file, "zones", settings.pop("zones", [])):
         zone = ZoneEntry(**_read_table(file, place, entry, ZoneEntry))
+        if zone.provider.lower() == BUILTIN:
+            given = _read_table(file, (*place, "config"), zone.config, BuiltinSettings)
+            zone = replace(zone, builtin=BuiltinSettings(**given))
         if zones.setdefault(zone.name, zone) is not zone:
             raise file.error((*place, "name"), f"{zone.name} is listed twice")
-    return settings | {"thumbprints": thumbprints, "zones": tuple(zones.values()), "file": file}
+    clients: dict[str, ClientEntry] = {}
+    for place, entry in _entries(file, "clients", settings.pop("clients", [])):
+        client = ClientEntry(**_read_table(file, place, entry, ClientEntry))
+        if clients.setdefault(client.name, client) is not client:
+            raise file.error((*place, "name"), f"{client.name} is listed twice")
+    lists = {"thumbprints": thumbprints, "zones": tuple(zones.values()), "clients": clients}
+    return settings | lists | {"file": file}
 
 
 def _entries(file: TomlFile, key: str, found: object) -> Iterator[tuple[Place, dict[str, object]]]:

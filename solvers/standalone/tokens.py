@@ -1,101 +1,32 @@
 """Where HTTP-01 answers come from: the store, a webroot, or an account's thumbprint."""
 
 import os
-import sqlite3
 import stat
-from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
 from solvers.clock import Clock
 from solvers.http01.responder import CHALLENGE_PATH, Find
 from solvers.standalone import identifiers
-from solvers.standalone.audit import audit
-from solvers.standalone.credentials import ApiClient
-from solvers.standalone.store import transaction
+from solvers.standalone.store import AnswerKind
+from solvers.standalone.store.mirror import Mirror
 
 _MAX_FILE_BYTES = 256
-_EXPIRED_IN_ONE_STEP = 200
 
 
-class Tokens:
-    """Tokens added through the API. They are answered from memory."""
-
-    def __init__(self, db: sqlite3.Connection, clock: Clock, lifetime: float, limit: int) -> None:
-        self._db = db
+class StoredTokens:
+    def __init__(self, mirror: Mirror, clock: Clock) -> None:
+        self._mirror = mirror
         self._clock = clock
-        self._lifetime = lifetime
-        self._limit = limit
-        self._held = Counter(dict(db.execute("SELECT client, count(*) FROM tokens GROUP BY 1")))
-        self._live: dict[str, dict[str, tuple[str, float]]] = {}
-        for token, domain, body, _, expires in db.execute("SELECT * FROM tokens"):
-            self._live.setdefault(token, {})[domain] = body, expires
-
-    def count(self) -> int:
-        return self._held.total()
 
     def find(self, token: str, host: str) -> tuple[str, bytes] | None:
         found, now = None, self._clock.now()
-        for domain, (body, expires) in self._live.get(token, {}).items():
-            if expires > now:
-                found = domain, body.encode()
-                if domain == host:
+        for answer in self._mirror.sets[AnswerKind.TOKEN].at(token):
+            if answer.expires > now:
+                found = answer.part, answer.detail.encode()
+                if answer.part == host:
                     break
         return found
-
-    def present(
-        self, client: ApiClient, domain: str, token: str, key_authorization: str, peer: str
-    ) -> None:
-        client.require_domain(domain)
-        owner = self._owner(token, domain)
-        if owner is None:
-            client.require_room("tokens", self._held[client.name], self.count(), self._limit)
-        expires = self._clock.now() + self._lifetime
-        self._db.execute(
-            "REPLACE INTO tokens VALUES (?, ?, ?, ?, ?)",
-            (token, domain, key_authorization, client.name, expires),
-        )
-        self._live.setdefault(token, {})[domain] = key_authorization, expires
-        if owner is not None:
-            self._held[owner] -= 1
-        self._held[client.name] += 1
-        audit("http01.present", client=client.name, peer=peer, domain=domain, token=token[:8])
-
-    def clean_up(self, client: ApiClient, domain: str, token: str, peer: str) -> None:
-        client.require_domain(domain)
-        if (owner := self._owner(token, domain)) is not None:
-            self._db.execute("DELETE FROM tokens WHERE token = ? AND domain = ?", (token, domain))
-            self._forget(token, domain)
-            self._held[owner] -= 1
-            audit("http01.cleanup", client=client.name, peer=peer, domain=domain, token=token[:8])
-
-    def expire_some(self) -> bool:
-        """Remove few enough that requests do not wait. Return whether there were any."""
-        expired = self._db.execute(
-            "SELECT token, domain, client FROM tokens WHERE expires <= ? LIMIT ?",
-            (self._clock.now(), _EXPIRED_IN_ONE_STEP),
-        ).fetchall()
-        if expired:
-            with transaction(self._db):
-                self._db.executemany(
-                    "DELETE FROM tokens WHERE token = ? AND domain = ? AND client = ?", expired
-                )
-        for token, domain, client in expired:
-            self._forget(token, domain)
-            self._held[client] -= 1
-            audit("http01.expire", client=client, domain=domain, token=token[:8])
-        return bool(expired)
-
-    def _forget(self, token: str, domain: str) -> None:
-        del self._live[token][domain]
-        if not self._live[token]:
-            del self._live[token]
-
-    def _owner(self, token: str, domain: str) -> str | None:
-        row = self._db.execute(
-            "SELECT client FROM tokens WHERE token = ? AND domain = ?", (token, domain)
-        ).fetchone()
-        return str(row[0]) if row else None
 
 
 class Webroot:

@@ -3,6 +3,7 @@
 Each raises ValueError with what it expected.
 """
 
+import ipaddress
 import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -70,12 +71,50 @@ def address_or_off(value: object) -> Address | None:
     return None if str(value).strip().lower() == "off" else address(value)
 
 
+def networks(value: object) -> tuple[str, ...]:
+    try:
+        return tuple(str(ipaddress.ip_network(word, strict=False)) for word in texts(value))
+    except ValueError:
+        raise ValueError("expected networks such as 192.0.2.0/24 or 2001:db8::/32") from None
+
+
+def ip_addresses(value: object) -> tuple[str, ...]:
+    return tuple(str(ipaddress.ip_address(word.replace("%", " "))) for word in texts(value))
+
+
+def store_url(value: object) -> str:
+    if not (url := text(value)).startswith(("postgresql://", "postgres://")):
+        raise ValueError("expected a postgresql:// URL; leave it out for SQLite")
+    return url
+
+
+def client_name(value: object) -> str:
+    return identifiers.client_name(text(value))
+
+
+def sha256_digests(value: object) -> tuple[bytes, ...]:
+    words = texts(value)
+    if not words or not all(re.fullmatch("[0-9a-fA-F]{64}", word) for word in words):
+        raise ValueError("expected the password's SHA-256: 64 hexadecimal digits")
+    return tuple(map(bytes.fromhex, words))
+
+
+def names(value: object) -> tuple[str, ...]:
+    if not (found := tuple(map(identifiers.dns_name, texts(value)))):
+        raise ValueError("expected at least one name")
+    return found
+
+
 def name(value: object) -> str:
     return identifiers.dns_name(text(value))
 
 
+def any_patterns(value: object) -> tuple[str, ...]:
+    return tuple(map(identifiers.pattern, texts(value)))
+
+
 def patterns(value: object) -> tuple[str, ...]:
-    if not (found := tuple(map(identifiers.pattern, texts(value)))):
+    if not (found := any_patterns(value)):
         raise ValueError("expected at least one domain")
     return found
 

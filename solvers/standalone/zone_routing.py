@@ -12,11 +12,13 @@ from providers.host.binding import fields
 from providers.host.runtime import Client, Runtime
 from solvers.clock import Clock
 from solvers.dns01 import Account, Dns01Settings, Engine, Entry, Publisher
-from solvers.dns01.placement import Chain
+from solvers.dns01.placement import MAX_CNAMES, Chain, too_many_cnames
 from solvers.dns01.view import Node, View
 from solvers.model.reasons import Fault, Reason
 from solvers.model.txt_memory import Dns01Memory, Wanted
 from solvers.rules import record
+from solvers.standalone.builtin_zones import BuiltinZones
+from solvers.standalone.secret_files import refuse_wrapped_secrets
 from solvers.standalone.server_config import ServerConfig, ZoneEntry
 from solvers.standalone.toml_file import TomlFile, fold
 
@@ -34,14 +36,24 @@ class ProviderZone:
 
 class ZoneRouter:
     def __init__(
-        self, engine: Engine, zones: Iterable[ProviderZone], elsewhere: Dns01Settings
+        self,
+        engine: Engine,
+        zones: Iterable[ProviderZone],
+        elsewhere: Dns01Settings,
+        builtin: BuiltinZones,
     ) -> None:
         """`elsewhere` is for looking up a name that is in none of the zones."""
         self._engine = engine
         self._elsewhere = elsewhere
+        self._builtin = builtin
         self.by_name = {zone.name: zone for zone in zones}
 
-    async def open(self, name: str, value: str) -> tuple[ProviderZone, Publisher]:
+    async def route(self, name: str) -> tuple[ProviderZone, str]:
+        """The zone that a value for the name goes to, and the name that it is written at."""
+        zone, end, _ = await self._route(name)
+        return zone, end
+
+    async def _route(self, name: str) -> tuple[ProviderZone, str, Node | None]:
         """Route by where the name's CNAMEs end, since that is where the CA will look."""
         end, node = await self._follow(name)
         zone = self._holding(end)
@@ -59,6 +71,10 @@ class ZoneRouter:
                 Reason.ZONE_NOT_FOUND,
                 f"No configured zone holds {subject}.{cause} Add a [[zones]] entry for it.",
             )
+        return zone, end, node
+
+    async def open(self, name: str, value: str) -> tuple[ProviderZone, Publisher]:
+        zone, end, node = await self._route(name)
         # DNS may show a delegated child of the zone. If it shows a parent, the zone is private.
         apex = node.zone if node and node.zone.endswith("." + zone.name) else zone.name
         settings = replace(zone.settings, zone=apex, follow_cnames=end != name)
@@ -70,6 +86,25 @@ class ZoneRouter:
         memory = record.recall(Wanted(entry.origin, entry.value, settings, zone.realm), entry)
         return Publisher(self._engine, zone.account, memory)
 
+    async def builtin_target(self, name: str) -> str | None:
+        """Where the name's CNAMEs enter a built-in zone. Raises `Fault` if they cannot be read.
+
+        Nothing is asked about that last name, so no resolver remembers it as empty.
+        """
+        origin = name
+        try:
+            async with asyncio.timeout(_LOOKUP_SECONDS):
+                for _ in range(MAX_CNAMES + 1):
+                    if self._builtin.holding(name):
+                        return name
+                    if not (alias := (await self.view_of(name).node(name, need_alias=True)).alias):
+                        return None
+                    name = alias
+        except TimeoutError:
+            cause = f"The look-up of {name} took too long. Check the name servers that are set."
+            raise Fault(Reason.DNS_LOOKUP_FAILED, cause) from None
+        raise too_many_cnames(origin)
+
     def _holding(self, name: str) -> ProviderZone | None:
         while name and name not in self.by_name:
             name = name.partition(".")[2]
@@ -80,14 +115,14 @@ class ZoneRouter:
         chain = Chain(origin)
         try:
             async with asyncio.timeout(_LOOKUP_SECONDS):
-                await chain.walk(self._view_of)
+                await chain.walk(self.view_of)
         except (Fault, TimeoutError) as error:
             if isinstance(error, Fault) and error.reason is Reason.CNAME_LOOP:
                 raise
             return chain.end, None
         return chain.end, chain.nodes[chain.end]
 
-    def _view_of(self, name: str) -> View:
+    def view_of(self, name: str) -> View:
         zone = self._holding(name)
         return self._engine.view(zone.settings if zone else self._elsewhere)
 
@@ -110,6 +145,8 @@ async def open_zones(
         accounts: dict[str, Account] = {}
         zones = []
         for index, zone in enumerate(config.zones):
+            if zone.builtin:
+                continue
             identity = repr((zone.provider.lower(), sorted(zone.config.items())))
             if identity not in accounts:
                 client = await _open_provider(runtime, context, config.file, index, zone)
@@ -120,7 +157,7 @@ async def open_zones(
             )
             settings, realm = _settings(zone, defaults), repr((zone.provider.lower(), plain))
             zones.append(ProviderZone(zone.name, accounts[identity], settings, realm))
-        yield ZoneRouter(engine, zones, defaults)
+        yield ZoneRouter(engine, zones, defaults, BuiltinZones(config.zones))
 
 
 def _settings(zone: ZoneEntry, defaults: Dns01Settings) -> Dns01Settings:
@@ -144,6 +181,7 @@ async def _open_provider(
     settings = {spellings.get(fold(key), key): _tidy(value) for key, value in zone.config.items()}
     if len(settings) < len(zone.config):
         raise file.error((*place, "config"), "a field is given twice, in different spellings")
+    refuse_wrapped_secrets(file, (*place, "config"), settings)
     try:
         return await driver.open_standalone(settings, context, file.path.parent)
     except ProviderError as error:

@@ -3,6 +3,7 @@
 The commands are the examples of docs/standalone.md, with this machine's addresses put in.
 """
 
+import asyncio
 import json
 import os
 import re
@@ -12,21 +13,25 @@ import socket
 import subprocess
 import sys
 import sysconfig
-import time
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import yaml
 from cryptography import x509
 
 from tests.lab.bind import Bind, free_port
+from tests.lab.unbound import Unbound
+from tests.lab.waiting import eventually
 from tests.standalone_rig import (
+    BUILTIN_ZONE,
     PROGRAM,
     REPO,
     THUMBPRINT,
     Process,
     manual_example,
+    running_pebble,
     self_signed,
 )
 
@@ -46,34 +51,34 @@ class World:
 @pytest.fixture(scope="module")
 def world(tmp_path_factory):
     folder = tmp_path_factory.mktemp("pebble")
-    chain, key = self_signed(folder)
-    port, http_port = free_port(), free_port()
-    settings = {"listenAddress": f"127.0.0.1:{port}", "httpPort": http_port, "tlsPort": 1}
-    settings |= {"certificate": str(chain), "privateKey": str(key)}
-    (folder / "pebble.json").write_text(json.dumps({"pebble": settings}))
-    env = {"PEBBLE_VA_NOSLEEP": "1", "PEBBLE_WFE_NONCEREJECT": "0", "PEBBLE_AUTHZREUSE": "0"}
     with (
         Bind(folder, {ZONE: "@ A 127.0.0.1\nwww A 127.0.0.1\nshop A 127.0.0.1"}) as bind,
-        (folder / "pebble.log").open("w") as log,
-        subprocess.Popen(
-            [shutil.which("pebble"), "-config", folder / "pebble.json", "-dnsserver", bind.address],
-            env=env,
-            stdout=log,
-            stderr=log,
-        ) as pebble,
+        running_pebble(folder, bind.address) as pebble,
     ):
-        try:
-            while not is_open(port):
-                assert pebble.poll() is None, (folder / "pebble.log").read_text()
-                time.sleep(0.05)
-            yield World(bind, f"https://127.0.0.1:{port}/dir", chain, http_port)
-        finally:
-            pebble.kill()
+        yield World(bind, *pebble)
 
 
-def is_open(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
+@pytest.fixture
+def delegating_host(tmp_path):
+    """The CA and the clients ask a real resolver, which follows a CNAME into the built-in DNS."""
+    (folder := tmp_path / "world").mkdir()
+    own = SimpleNamespace(host="127.0.0.1", port=free_port())
+    with (
+        Bind(folder, [ZONE]) as bind,
+        Unbound(folder, {ZONE: bind, BUILTIN_ZONE: own}) as resolver,
+        running_pebble(folder, resolver.address) as pebble,
+    ):
+        host = Host(World(resolver, *pebble), tmp_path)
+        config = manual_example('"builtin"').replace("192.0.2.10:53", f"{own.host}:{own.port}")
+        config = 'tls_cert = "api.crt"\ntls_key = "api.key"\n' + config
+        (tmp_path / "config.toml").write_text(config.replace("192.0.2.10", own.host))
+        with host.serve("acme-solver serve --config config.toml"):
+            told = host.run(f"exec 2>&1\n{manual_example('clients add web3')}")
+            name, target = re.search(r"(\S+)\. CNAME (\S+)", told).groups()
+            bind.add(name, "CNAME", target)
+            account = json.loads((tmp_path / "accounts.json").read_text())[ZONE]
+            (tmp_path / "web1.credential").write_text("{username}:{password}\n".format(**account))
+            yield host
 
 
 class Host:
@@ -175,18 +180,32 @@ DNS_CLIENTS = {
 @pytest.mark.parametrize(("marker", "env"), DNS_CLIENTS.values(), ids=list(DNS_CLIENTS))
 def test_a_client_gets_a_wildcard_certificate_over_dns01(host, marker, env):
     with host.serve_as_configured() as server:
-        host.run(manual_example("clients add").replace("acme-solver serve clients list", ""))
+        host.run(manual_example("clients add web1").replace("acme-solver serve clients list", ""))
         host.run(manual_example(marker), **env)
     assert host.certified_names() == WILDCARD
     assert audited(server, "dns01") == [("present", "web1")] * 2 + [("cleanup", "web1")] * 2
 
 
+def test_lego_gets_a_wildcard_certificate_through_the_built_in_dns(delegating_host):
+    # Debian builds lego without its acme-dns provider.
+    delegating_host.run(manual_example("--dns httpreq"))
+    assert delegating_host.certified_names() == WILDCARD
+
+
+def test_certbot_gets_a_wildcard_through_the_built_in_dns_and_renews_under_cron(delegating_host):
+    host = delegating_host
+    host.run(manual_example("--preferred-challenges dns"))
+    renew = "certbot renew --force-renewal --no-random-sleep-on-renew"
+    assert "all renewals succeeded" in host.run(renew, PATH=f"{host.folder}/bin:/usr/bin:/bin")
+    assert host.certified_names() == WILDCARD
+
+
 def test_dehydrated_gets_a_certificate_over_http01_with_only_curl(host):
     with host.serve_as_configured() as server:
-        assert "*.example.com,example.com" in host.run(manual_example("clients add"))
+        assert "*.example.com,example.com" in host.run(manual_example("clients add web1"))
         host.run(manual_example("hook script"))
         order = manual_example("dehydrated --cron").replace(
-            "acme-solver-hook", "./acme-solver-hook"
+            "-v acme-solver-hook", "-v ./acme-solver-hook"
         )
         host.run(order.replace("dns-01", "http-01").replace("example.com *.", "www."))
         assert "Revoked" in host.run(manual_example("clients revoke"))
@@ -213,13 +232,13 @@ def test_the_commands_of_the_sidecar_example_get_a_certificate_through_a_webroot
     assert host.certified_names() == {"www.example.com"}
 
 
-def test_the_command_of_the_systemd_unit_starts_and_reports_that_it_is_ready(host):
-    command = re.search(r"ExecStart=(.*)", (MANIFESTS / "acme-solver.service").read_text())[1]
+def test_the_command_of_the_systemd_unit_starts_reports_that_it_is_ready_and_reloads(host):
+    unit = (MANIFESTS / "acme-solver.service").read_text()
+    command = re.search(r"ExecStart=(.*)", unit)[1]
     for path in ("/etc/acme-solver", "/var/lib/acme-solver"):
         command = command.replace(path, str(host.folder))
     uncommented = re.sub(r"^#(?=\S)", "", (MANIFESTS / "config.toml").read_text(), flags=re.M)
-    config = uncommented.replace("/run/credentials/acme-solver.service/", "")
-    (host.folder / "config.toml").write_text(config.replace("192.0.2.53", "127.0.0.1"))
+    (host.folder / "config.toml").write_text(uncommented.replace("192.0.2.53", "127.0.0.1"))
     (host.folder / "tsig.key").write_text(host.world.bind.key.secret)
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
         manager.bind(f"\0{host.api_address}")
@@ -227,6 +246,8 @@ def test_the_command_of_the_systemd_unit_starts_and_reports_that_it_is_ready(hos
         with host.serve(command, NOTIFY_SOCKET=f"@{host.api_address}") as server:
             assert manager.recv(64) == b"READY=1"
             assert "DNS-01      example.com" in server.output
+            host.run(re.search(r"ExecReload=(.*)", unit)[1], MAINPID=str(server.process.pid))
+            asyncio.run(eventually(lambda: "Reloaded" in server.output))
 
 
 def test_installed_from_a_wheel_it_gets_certbot_a_certificate_over_http01(host):

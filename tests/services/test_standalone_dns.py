@@ -7,6 +7,7 @@ import json
 import os
 import secrets
 import shutil
+import sqlite3
 import subprocess
 from contextlib import closing
 
@@ -15,8 +16,7 @@ from click.testing import CliRunner
 from structlog.testing import capture_logs
 
 from solvers.cli.hook import command as hook_command
-from solvers.standalone import client_api, records
-from solvers.standalone.store import open_store
+from solvers.standalone import client_api, record_journal
 from tests.clocks import SkippingClock
 from tests.fakes.acmedns import FakeAcmeDns
 from tests.lab.bind import Bind, free_port
@@ -100,7 +100,7 @@ async def test_raw_mode_derives_the_name_and_the_digest(server, bind):
 
 async def test_a_client_writes_only_at_the_challenge_names_of_its_domains(server, bind):
     domain, name = fresh()
-    credential = server.add_client("web", [domain])
+    credential = await server.add_client("web", [domain])
     for asked, status in {
         name: 200,
         f"_ujmmovf2vn55tgye.{name}": 200,
@@ -124,7 +124,10 @@ async def test_a_client_writes_only_at_the_challenge_names_of_its_domains(server
 async def test_a_cname_is_followed_only_to_a_listed_target(server, bind):
     (domain, name), (target, _) = fresh(UNLISTED), fresh(TARGETS)
     bind.add(name, "CNAME", target + ".")
-    unlisted, listed = server.add_client("a", [domain]), server.add_client("b", [domain], [target])
+    unlisted, listed = (
+        await server.add_client("a", [domain]),
+        await server.add_client("b", [domain], [target]),
+    )
     # lego sends the target. Other clients leave the CNAME to the server.
     for asked in (target, name):
         reply = await server.post("/present", sent := record(asked), unlisted)
@@ -239,7 +242,7 @@ async def test_a_damaged_row_is_named_and_stops_nothing_else(tmp_path, bind, tom
     async with in_process(tmp_path, toml) as server:
         for sent in (damaged, sound):
             await server.post("/present", sent)
-    with closing(open_store(server.state)) as db:
+    with closing(sqlite3.connect(server.state / "state.db", isolation_level=None)) as db:
         change = "UPDATE records SET entry = replace(entry, '.test', '..test') WHERE value = ?"
         db.execute(change, (damaged["value"],))
     with capture_logs() as lines:
@@ -279,7 +282,7 @@ async def test_requests_that_race_leave_nothing_behind(server, bind):
 
 
 async def test_the_store_and_each_name_hold_a_limited_number_of_values(tmp_path, toml, monkeypatch):
-    monkeypatch.setattr(records, "MAX_VALUES_PER_NAME", 2)
+    monkeypatch.setattr(record_journal, "MAX_VALUES_PER_NAME", 2)
     async with in_process(tmp_path, toml, max_records=3) as server:
         name = fresh()[1]
         replies = await asyncio.gather(*(server.post("/present", record(name)) for _ in range(4)))
@@ -322,10 +325,10 @@ async def test_the_waits_for_the_values_of_an_order_overlap(tmp_path, bind):
 
 @pytest.fixture(params=["command", "script"])
 def hook(request, tmp_path):
-    """Run either form of the hook. The script gets nothing but a shell, tr and curl."""
+    """Run either form of the hook. The script gets nothing but a shell, sleep, tr and curl."""
     tools = tmp_path / "bin"
     tools.mkdir()
-    for tool in ("curl", "tr"):
+    for tool in ("curl", "sleep", "tr"):
         (tools / tool).symlink_to(shutil.which(tool))
 
     async def run(server, *arguments, flags=(), **env):
@@ -385,7 +388,7 @@ async def test_a_hook_takes_chained_arguments_that_look_like_flags(tmp_path, tom
     triples = [domain, token, values[0], f"*.{domain}", token, values[1], domain, token, answer]
     async with in_process(tmp_path, toml, tls_cert=str(chain), tls_key=str(key)) as server:
         saved = tmp_path / "it's a credential"
-        saved.write_bytes((server.add_client("web", [domain]) + "\r\n").encode("utf-8-sig"))
+        saved.write_bytes((await server.add_client("web", [domain]) + "\r\n").encode("utf-8-sig"))
         flags = [f"--ca-file={chain}", f"--credential-file={saved}"]
         result = await hook(server, "deploy_challenge", *triples, flags=flags)
         assert (result.returncode, result.stderr) == (0, "")
@@ -413,6 +416,60 @@ async def test_a_hook_ignores_unknown_verbs_but_not_mistakes(server, hook):
         (["auth"], certbot, f"Cannot reach {server.api_url}"),
         (["deploy_challenge", "a.test"], {}, "a token and a value"),
     ]:
-        result = await hook(server, *arguments, **env)
+        result = await hook(server, *arguments, flags=["--retry-time=0"], **env)
         assert result.returncode == 1
         assert cause in result.stderr
+
+
+async def test_a_hook_outlasts_a_restart_of_the_server(tmp_path, hook):
+    address, asked = f"127.0.0.1:{free_port()}", challenge()
+    env = {"CERTBOT_DOMAIN": asked["domain"], "CERTBOT_TOKEN": asked["token"]}
+    async with in_process(tmp_path, api_listen=address) as server:
+        pass
+    tried = asyncio.Event()
+    dying = await asyncio.start_server(lambda _, w: (w.close(), tried.set()), *address.split(":"))
+    run = asyncio.create_task(hook(server, "auth", **env, CERTBOT_VALIDATION=asked["keyAuth"]))
+    await tried.wait()
+    dying.close()
+    async with in_process(tmp_path, api_listen=address) as server:
+        result = await run
+        assert (result.returncode, result.stderr) == (0, "")
+        assert await server.fetch(asked["token"]) == asked["keyAuth"]
+
+
+async def test_certbots_last_hook_waits_for_every_name_and_the_others_for_none(
+    tmp_path, bind, hook
+):
+    (slow, slow_name), (quick, _) = fresh(), fresh(TARGETS)
+    toml = zone_entry(tmp_path, bind, ZONE, f'nameservers = "{bind.address}"\nsettle_time = 200')
+
+    def auth(domain, remaining):
+        env = {"CERTBOT_DOMAIN": domain, "CERTBOT_REMAINING_CHALLENGES": str(remaining)}
+        env |= {"CERTBOT_ALL_DOMAINS": f"{slow},{slow},{quick}", "CERTBOT_VALIDATION": digest()}
+        return hook(server, "auth", **env)
+
+    async with in_process(tmp_path, toml + zone_entry(tmp_path, bind, TARGETS)) as server:
+        assert [(await auth(slow, remaining)).returncode for remaining in (2, 1)] == [0, 0]
+        assert len(bind.txt(slow_name)) == 2
+        last = asyncio.create_task(auth(quick, 0))
+        while not (await asyncio.wait([last], timeout=0.2))[0]:
+            if 'path="/present",status="200"} 3.0' in await server.metrics():
+                server.clock.skip(30)
+        assert last.result().returncode == 0
+        assert 180 <= server.clock.skipped < 400
+
+
+async def test_a_reload_reads_a_mended_secret_and_lets_a_waiting_request_finish(tmp_path, bind):
+    toml = zone_entry(tmp_path, bind, ZONE, f'nameservers = "{bind.address}"\nsettle_time = 20')
+    (tmp_path / "tsig.key").write_text("d3Jvbmc=")
+    async with in_process(tmp_path, toml) as server:
+        sent = record(fresh()[1])
+        assert (await server.post("/present", sent)).status == 502
+        (tmp_path / "tsig.key").write_text(bind.key.secret)
+        await server.reload(toml)
+        waiting = asyncio.create_task(server.post("/present?wait=true", sent))
+        await eventually(lambda: bind.txt(sent["fqdn"]))
+        await server.reload(toml)
+        assert (await hurried(server, waiting, step=5)).status == 200
+        assert (await server.post("/cleanup", sent)).status == 200
+    assert bind.txt(sent["fqdn"]) == []

@@ -11,14 +11,12 @@ import subprocess
 
 import jsonschema
 import pytest
-from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from structlog.testing import capture_logs
 
-from solvers.cli.root import root
 from solvers.http01.sockets import ListenError, listen
-from solvers.standalone import client_api, identifiers
+from solvers.standalone import api_messages, client_api, identifiers
 from solvers.standalone.errors import SetupError
 from solvers.standalone.tokens import Thumbprints, first_of
 from tests.lab.bind import free_port
@@ -44,10 +42,6 @@ fuzz = settings(derandomize=True, deadline=None, database=None)
 async def server(tmp_path):
     async with in_process(tmp_path) as running:
         yield running
-
-
-def clients_command(server, *arguments):
-    return CliRunner().invoke(root, ["serve", f"--state-dir={server.state}", "clients", *arguments])
 
 
 def account(thumbprint, *domains):
@@ -80,7 +74,7 @@ async def test_a_token_is_served_under_its_own_domain_until_it_is_cleaned_up(ser
 )
 async def test_addresses_and_international_names_are_served(server, domain, host):
     asked = challenge(domain)
-    await server.post("/http01/present", asked, server.add_client("web", [domain]))
+    await server.post("/http01/present", asked, await server.add_client("web", [domain]))
     assert await server.fetch(asked["token"], host) == asked["keyAuth"]
 
 
@@ -188,7 +182,7 @@ async def test_a_thumbprint_answers_well_formed_tokens_for_its_own_domains(tmp_p
 
 async def test_one_client_cannot_hide_the_token_of_another(tmp_path):
     async with in_process(tmp_path, account(THUMBPRINT, "shop.example.test")) as server:
-        asked, rival = challenge(), server.add_client("rival", ["a.test"])
+        asked, rival = challenge(), await server.add_client("rival", ["a.test"])
         await server.post("/http01/present", asked)
         copy = asked | {"domain": "a.test", "keyAuth": f"{asked['token']}.{digest()}"}
         assert (await server.post("/http01/present", copy, rival)).status == 200
@@ -265,9 +259,7 @@ async def test_the_api_is_never_open_without_a_credential(server):
 
 async def test_clients_are_added_limited_and_revoked_without_a_restart(server):
     with capture_logs() as lines:
-        credential = clients_command(
-            server, "add", "web", "--domain=*.a.test,B.test"
-        ).stdout.strip()
+        credential = (await server.clients("add", "web", "--domain=*.a.test,B.test")).stdout.strip()
         for domain, status in {
             "x.y.a.test": 200,
             "b.test": 200,
@@ -277,16 +269,16 @@ async def test_clients_are_added_limited_and_revoked_without_a_restart(server):
             reply = await server.post("/http01/present", challenge(domain), credential)
             assert reply.status == status
         assert "--domain x.b.test" in reply.body
-        assert "*.a.test,b.test" in clients_command(server, "list").stdout
+        assert "*.a.test,b.test" in (await server.clients("list")).stdout
         password = credential.partition(":")[2].encode()
         assert not any(password in file.read_bytes() for file in server.state.iterdir())
 
-        assert "exists" in clients_command(server, "add", "web").stderr
-        assert "cannot name" in clients_command(server, "add", "a:b").stderr
-        assert "not a DNS name" in clients_command(server, "add", "x", "--domain=a/b").stderr
-        assert clients_command(server, "revoke", "web").exit_code == 0
+        assert "exists" in (await server.clients("add", "web")).stderr
+        assert "cannot name" in (await server.clients("add", "a:b")).stderr
+        assert "not a DNS name" in (await server.clients("add", "x", "--domain=a/b")).stderr
+        assert (await server.clients("revoke", "web")).exit_code == 0
         assert (await server.post("/http01/present", challenge("b.test"), credential)).status == 401
-        assert "no client web" in clients_command(server, "revoke", "web").stderr
+        assert "no client web" in (await server.clients("revoke", "web")).stderr
         server.clock.skip(2)
         await eventually(lambda: any(line.get("action") == "client.revoke" for line in lines))
     actions = [line["action"] for line in lines if line.get("client") == "web"]
@@ -300,7 +292,7 @@ async def test_the_admin_is_renewed_by_deleting_its_file_and_stays_revoked(tmp_p
     async with in_process(tmp_path) as server:
         assert (await server.post("/http01/present", challenge(), first)).status == 401
         assert (await server.post("/http01/present", challenge())).status == 200
-        clients_command(server, "revoke", "admin")
+        await server.clients("revoke", "admin")
     async with in_process(tmp_path) as server:
         assert (await server.post("/http01/present", challenge())).status == 401
 
@@ -352,13 +344,13 @@ async def test_a_body_that_is_slow_or_endless_is_refused(server, monkeypatch):
     address = server.api_url.removeprefix("http://")
     chunks = b"Transfer-Encoding: chunked\r\n\r\n" + b"400\r\n%s\r\n" % (b" " * 1024) * 5
     assert b" 413 " in await exchange(address, head + chunks)
-    monkeypatch.setattr(client_api, "IDLE_SECONDS", 0.1)
+    monkeypatch.setattr(api_messages, "IDLE_SECONDS", 0.1)
     assert b" 408 " in await exchange(address, head + b"Content-Length: 9\r\n\r\n{")
 
 
 async def test_a_full_store_refuses_and_no_client_can_fill_it_alone(tmp_path):
     async with in_process(tmp_path, max_tokens=4) as server:
-        web = server.add_client("web", ["*"])
+        web = await server.add_client("web", ["*"])
         asked = [challenge() for _ in range(3)]
         replies = [await server.post("/http01/present", one, web) for one in asked]
         replies += [await server.post("/http01/present", challenge()) for _ in range(3)]

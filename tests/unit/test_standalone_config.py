@@ -82,6 +82,12 @@ MISTAKES = {
         ACCOUNT + ACCOUNT.replace("Nzb", "abc"),
         "line 6: .*another account",
     ),
+    "a store that is no URL": ('store = "mysql://a:hunter2@b"', "line 1: store: .*postgresql://"),
+    "a password for a hash": ('[[clients]]\nname = "a"\npassword_sha256 = "x"', "line 3: .*64 hex"),
+    "a built-in zone with no name servers": (
+        ZONE.replace("rfc2136", "builtin"),
+        "line 1: .*nameservers is missing",
+    ),
     "half of TLS": ('tls_cert = "a"', "tls_cert and tls_key"),
     "deep nesting": ("a = " + "[" * 5000, "nested too deeply"),
     "a huge file": ("#" * 2_000_000, "larger than"),
@@ -102,6 +108,10 @@ AT_START = {
         ZONE + 'config.nameserver = "127.0.0.1"\nconfig.tsigSecret = "hunter2"',
         "line 5: .*cannot be inline",
     ),
+    "a built-in zone with no port": (
+        ZONE.replace("rfc2136", "builtin") + 'config.nameservers = ["ns.test"]',
+        "Set dns_listen",
+    ),
     "a missing webroot": ('webroot = "none"', "webroot .*none is not a folder"),
     "a missing certificate": ('tls_cert = "a.crt"\ntls_key = "a.key"', "Cannot load .*a.crt"),
 }
@@ -112,6 +122,20 @@ async def test_what_cannot_work_stops_the_start(tmp_path, content, message):
     with pytest.raises(SetupError, match=message) as caught:
         await in_process(tmp_path, content).__aenter__()
     assert "hunter2" not in str(caught.value)
+
+
+WRAPPED = {
+    "BIND key file": 'key "acme" {\n\talgorithm hmac-sha256;\n\tsecret "aHVudGVyMg==";\n};\n',
+    "certbot credentials": "# Key\r\ndns_rfc2136_secret = aHVudGVyMg==\r\n",
+}
+
+
+@pytest.mark.parametrize("kind", WRAPPED)
+async def test_another_programs_file_in_place_of_a_secret_is_named_for_what_it_is(tmp_path, kind):
+    (tmp_path / "key").write_text(WRAPPED[kind])
+    with pytest.raises(SetupError, match=f"line 4: .*key is a {kind}") as caught:
+        await in_process(tmp_path, ZONE + 'config.tsigSecret = { file = "key" }').__aenter__()
+    assert "aHVudGVyMg" not in str(caught.value)
 
 
 async def test_the_fields_of_a_provider_may_be_in_any_case(tmp_path, monkeypatch):
@@ -125,7 +149,7 @@ async def test_the_fields_of_a_provider_may_be_in_any_case(tmp_path, monkeypatch
 def test_a_flag_beats_the_environment_which_beats_the_file(tmp_path, monkeypatch):
     seen = []
 
-    async def note(config):
+    async def note(config, _read_again):
         seen.append(config)
 
     monkeypatch.setattr(serve, "_serve", note)
@@ -142,7 +166,7 @@ def test_a_flag_beats_the_environment_which_beats_the_file(tmp_path, monkeypatch
 def test_every_flag_is_a_key_of_the_file_and_in_the_manual():
     manual = (REPO / "docs/standalone.md").read_text()
     flags = {parameter.name for parameter in serve.command.params} - {"config"}
-    assert flags == set(vars(load(None, {}))) - {"zones", "thumbprints", "file"}
+    assert flags == set(vars(load(None, {}))) - {"zones", "thumbprints", "clients", "file"}
     assert [flag for flag in flags if f"`{flag}`" not in manual] == []
 
 

@@ -1,9 +1,7 @@
 """TXT values that clients asked for. Each is stored before it is written, and removed at last."""
 
 import asyncio
-import math
-import sqlite3
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -16,18 +14,19 @@ from solvers.dns01 import Entry, Publisher
 from solvers.model.outcomes import DONE, Done, Failing, Outcome, Waiting
 from solvers.model.reasons import Fault, Reason
 from solvers.standalone.audit import audit
-from solvers.standalone.credentials import ApiClient
 from solvers.standalone.errors import Refused
-from solvers.standalone.no_zones import report_stranded
+from solvers.standalone.permissions import ApiClient
+from solvers.standalone.record_journal import Key, RecordJournal, withdrawn
 from solvers.standalone.server_config import ServerConfig
-from solvers.standalone.zone_routing import ProviderZone, ZoneRouter
-
-MAX_VALUES_PER_NAME = 32
+from solvers.standalone.store import RecordRow, Store, StoreFailed
+from solvers.standalone.zone_routing import ZoneRouter
 
 # lego gives a request 30 s.
 _WRITE_SECONDS = 25.0
 # Credentials that are refused can be mended only by hand, and with a restart or a reload.
 _REFUSED_REMOVAL_PATIENCE = 86_400.0
+# Another server's removal of the same value usually ends within this.
+_CLAIM_POLL_SECONDS = 0.25
 _WORTH_WAITING_FOR = {
     Reason.CHANGE_REVERTED,
     Reason.DNS_LOOKUP_FAILED,
@@ -44,32 +43,34 @@ log = structlog.get_logger()
 
 @dataclass(eq=False, slots=True)
 class _Record:
-    key: tuple[str, str]
-    """The name and the value, as the client asked."""
-    zone: ProviderZone
+    key: Key
     publisher: Publisher
-    client: str
-    expires: float
+    row: RecordRow
+    """As last seen. It has no `life` until it is stored."""
     presented: bool = False
+    """Whether this server has acknowledged it."""
+    from_elsewhere: bool = False
     watched: bool = False
     leaving: bool = False
-    next_removal: float = 0.0
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
 class RecordKeeper:
-    def __init__(
-        self, db: sqlite3.Connection, zones: ZoneRouter, clock: Clock, config: ServerConfig
-    ) -> None:
-        self._db = db
+    def __init__(self, store: Store, zones: ZoneRouter, clock: Clock, config: ServerConfig) -> None:
+        self._journal = RecordJournal(store, clock, config.max_records)
         self._zones = zones
         self._clock = clock
         self._config = config
-        self._records: dict[tuple[str, str], _Record] = {}
+        self._records: dict[Key, _Record] = {}
+        self._damaged: set[str] = set()
         self._tasks: set[asyncio.Task[None]] = set()
-        report_stranded(db, zones.by_name)
-        for row in self._load():
-            self._take_up(*row)
+
+    def resume(self, rows: Iterable[RecordRow]) -> None:
+        for row in rows:
+            if record := self._take_up(row):
+                # The CA may have been sent to it before the restart.
+                record.publisher.sent_to_ca()
+                record.from_elsewhere = False
 
     def count(self) -> int:
         return len(self._records)
@@ -81,7 +82,7 @@ class RecordKeeper:
         client.require_record(name)
         seconds = self._config.wait_timeout if wait else _WRITE_SECONDS
         deadline = self._clock.monotonic() + seconds
-        record = await self._record_for(client, name, value)
+        record = await self._record_for(client, (name, value), deadline)
         try:
             await self._publish(record, client, deadline, confirm=False)
             if not record.presented:
@@ -93,82 +94,90 @@ class RecordKeeper:
                 self._watch_others(record, client, deadline)
                 await self._publish(record, client, deadline, confirm=True)
         finally:
-            if record.publisher.memory.entry is None and not record.lock.locked():
+            if not record.row.life and not record.lock.locked():
                 self._forget(record)
 
     async def clean_up(self, client: ApiClient, name: str, value: str, peer: str) -> None:
         """Only a value that was presented here is ever removed."""
         client.require_record(name)
-        if record := self._records.get((name, value)):
-            self._expire_at(record, min(record.expires, self._clock.now()))
+        if (row := await self._journal.claim((name, value))) and (record := self._take_up(row)):
             outcome = await self._remove(record, "dns01.cleanup", client=client.name, peer=peer)
             if isinstance(outcome, Failing):
                 raise _refusal(outcome, " The server keeps trying to remove the record.")
 
-    def remove_due(self) -> None:
-        now = self._clock.now()
-        for record in self._records.values():
-            if max(record.expires, record.next_removal) <= now:
-                record.next_removal = math.inf
-                self._spawn(self._remove_expired(record))
+    async def remove_due(self) -> None:
+        """Also learn what other servers have stored and removed."""
+
+        def can_remove(row: RecordRow) -> bool:
+            record = self._records.get(row.key)
+            is_under_way = record and record.leaving and record.lock.locked()
+            is_usable = row.zone in self._zones.by_name and row.entry not in self._damaged
+            return is_usable and not is_under_way
+
+        if not self._records and await self._journal.is_empty():
+            return
+        rows, claimed = await self._journal.claim_due(can_remove)
+        for key in self._records.keys() - {row.key for row in rows}:
+            self._note_gone(key)
+        for row in rows:
+            self._take_up(row)
+        for record in filter(None, map(self._records.get, claimed)):
+            self._spawn(self._remove_expired(record))
 
     async def close(self) -> None:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    def _take_up(
-        self, name: str, value: str, zone_name: str, stored: str, client: str, expires: float
-    ) -> None:
+    def _take_up(self, row: RecordRow) -> _Record | None:
+        """What is remembered of the value, unless the row shows that it no longer holds."""
+        if record := self._records.get(row.key):
+            if (record.row.life, record.row.entry) == (row.life, row.entry):
+                record.row = row
+                return record
+            if not (record.row.life or self._journal.is_leaving(row)):
+                return record
+            self._forget(record)
+        if not (zone := self._zones.by_name.get(row.zone)) or row.entry in self._damaged:
+            return None
         try:
-            (entry := msgspec.json.decode(stored, type=Entry)).validate()
+            (entry := msgspec.json.decode(row.entry, type=Entry)).validate()
         except (msgspec.DecodeError, ValueError) as error:
-            facts = {"name": name, "value": value, "cause": str(error)}
+            self._damaged.add(row.entry)
+            facts = {"name": row.name, "value": row.value, "cause": str(error)}
             log.error("A stored record is damaged. Remove it from DNS by hand", **facts)
-            return
-        if zone := self._zones.by_name.get(zone_name):
-            publisher = self._zones.resume(zone, entry)
-            # The CA may have been sent to it before the restart.
-            publisher.sent_to_ca()
-            self._records[name, value] = _Record((name, value), zone, publisher, client, expires)
+            return None
+        record = _Record(row.key, self._zones.resume(zone, entry), row, from_elsewhere=True)
+        return self._records.setdefault(row.key, record)
 
-    async def _record_for(self, client: ApiClient, name: str, value: str) -> _Record:
-        key, late_until = (name, value), None
-        record = self._records.get(key)
-        if record and (record.leaving or record.expires <= self._clock.now()):
-            outcome = await self._remove(record, "dns01.expire", client=record.client)
+    async def _record_for(self, client: ApiClient, key: Key, deadline: float) -> _Record:
+        late_until, expires = None, self._clock.now() + self._config.lifetime
+        while (row := await self._journal.renew(key, expires)) and (record := self._take_up(row)):
+            if not self._journal.is_leaving(row):
+                return record
+            if self._clock.monotonic() >= deadline:
+                raise _refusal(_NO_ANSWER)
+            if self._journal.is_claimed_elsewhere(row):
+                await self._clock.sleep(_CLAIM_POLL_SECONDS)
+                continue
+            outcome = await self._remove(record, "dns01.expire", for_good=True, client=row.client)
             if not isinstance(outcome, Done):
                 raise _refusal(outcome)
             late_until = record.publisher.memory.late_until
-            self._forget(record)
-        if key not in self._records:
-            self._require_room(client, name)
-            try:
-                zone, publisher = await self._zones.open(name, value)
-            except Fault as fault:
-                raise _refusal(Failing.of(fault)) from None
-            try:
-                # Other requests have run meanwhile.
-                if key not in self._records:
-                    self._require_room(client, name)
-                    publisher.remember(replace(publisher.memory, late_until=late_until))
-                    self._records[key] = _Record(key, zone, publisher, client.name, math.inf)
-            finally:
-                if key not in self._records or self._records[key].publisher is not publisher:
-                    publisher.close()
-        record = self._records[key]
-        if not record.leaving:
-            self._expire_at(record, self._clock.now() + self._config.lifetime)
+        self._note_gone(key)
+        try:
+            zone, publisher = await self._zones.open(*key)
+        except Fault as fault:
+            raise _refusal(Failing.of(fault)) from None
+        publisher.remember(replace(publisher.memory, late_until=late_until))
+        new = _Record(key, publisher, RecordRow(*key, zone.name, "", client.name, expires))
+        # Other requests have run meanwhile.
+        if (record := self._records.setdefault(key, new)) is not new:
+            publisher.close()
+        if row:
+            # It is damaged or its zone has gone, and the log has said so.
+            await self._journal.release(row, None)
         return record
-
-    def _require_room(self, client: ApiClient, name: str) -> None:
-        records = self._records.values()
-        own = sum(record.client == client.name for record in records)
-        client.require_room("records", own, len(records), self._config.max_records)
-        if sum(record.key[0] == name for record in records) >= MAX_VALUES_PER_NAME:
-            # CAs refuse a large answer, so one more could fail every challenge at the name.
-            cause = f"{name} holds its limit of {MAX_VALUES_PER_NAME} values. Clean some up."
-            raise Refused(507, "StoreFull", cause)
 
     async def _publish(
         self, record: _Record, client: ApiClient | None, deadline: float, confirm: bool
@@ -181,16 +190,19 @@ class RecordKeeper:
                 client.require_record(entry.name)
             elif not publisher.memory.entry or entry.name != publisher.memory.entry.name:
                 raise Refused(409, "Withdrawn", "The CNAME has changed.")
-            self._save(record, entry)
+            row = record.row._replace(entry=msgspec.json.encode(entry).decode())
+            record.row = await self._journal.save(row, client)
 
         blocker: Waiting | Failing = _NO_ANSWER
         while (left := deadline - self._clock.monotonic()) > 0:
             try:
                 async with asyncio.timeout(left), record.lock:
                     if record.leaving:
-                        cause = "The value was cleaned up or expired while this request waited."
-                        raise Refused(409, "Withdrawn", cause)
+                        raise withdrawn()
+                    writes = publisher.memory.spread.writes
                     outcome = await publisher.publish(save)
+                    if publisher.memory.spread.writes != writes:
+                        await self._journal.require_still_wanted(record.row)
                     if confirm and isinstance(outcome, Done):
                         outcome = await publisher.confirm()
             except TimeoutError:
@@ -208,83 +220,73 @@ class RecordKeeper:
         """A hook waits for an order's values one by one. Checking all now overlaps the waits."""
 
         async def watch(other: _Record) -> None:
-            with suppress(Refused, sqlite3.Error):
+            with suppress(Refused, StoreFailed):
                 await self._publish(other, None, deadline, confirm=True)
 
         record.watched = True
         for other in self._records.values():
             same_name = other.key[0] == record.key[0] and other.publisher.memory.touched
+            is_written = other.presented or other.from_elsewhere
             if not other.watched and (
-                same_name or (other.presented and other.client == client.name)
+                same_name or (is_written and other.row.client == client.name)
             ):
                 other.watched = True
                 self._spawn(watch(other))
 
-    async def _remove(self, record: _Record, action: str, **who: str) -> Outcome:
+    async def _remove(
+        self, record: _Record, action: str, for_good: bool = False, **who: str
+    ) -> Outcome:
+        """The row must have been claimed."""
         record.leaving, publisher = True, record.publisher
-        try:
+        outcome: Outcome = _NO_ANSWER
+        with suppress(TimeoutError):
             async with asyncio.timeout(_WRITE_SECONDS), record.lock:
                 if self._records.get(record.key) is not record:
                     return DONE
-                if record.presented:
+                if record.presented or record.from_elsewhere:
                     publisher.sent_to_ca()
                 outcome = await publisher.withdraw(_REFUSED_REMOVAL_PATIENCE)
-        except TimeoutError:
-            return _NO_ANSWER
         memory = publisher.memory
         if not (isinstance(outcome, Done) and memory.removal):
+            pause = None if isinstance(outcome, Done) else outcome.retry_after
+            await self._journal.release(record.row, pause or 1.0)
             return outcome
         if failure := memory.removal.left_behind:
             cause = f"{failure.reason}: {failure.message}"
             log.error(
                 "Giving up on a record. Remove it by hand", record=str(memory.entry), cause=cause
             )
-        if memory.entry:
-            audit("dns01.abandon" if failure else action, **who, **_facts(record))
-        if memory.entry and memory.late_until is not None:
+        audit("dns01.abandon" if failure else action, **who, **_facts(record))
+        if memory.late_until is not None and not for_good:
             # A write that timed out cannot be called back, so clean once more later.
-            record.next_removal = self._clock.now() + memory.late_until - self._clock.monotonic()
+            await self._journal.release(record.row, memory.late_until - self._clock.monotonic())
         else:
             self._forget(record)
+            if await self._journal.release(record.row, None):
+                # It may have been taken up again while its row was being deleted.
+                self._note_gone(record.key)
         return outcome
 
     async def _remove_expired(self, record: _Record) -> None:
-        pause = 1.0
-        try:
-            outcome = await self._remove(record, "dns01.expire", client=record.client)
+        # Without the store, the claim runs out and the removal is tried again.
+        with suppress(StoreFailed):
+            outcome = await self._remove(record, "dns01.expire", client=record.row.client)
             if isinstance(outcome, Failing):
-                pause, cause = outcome.retry_after or pause, f"{outcome.reason}: {outcome.message}"
-                entry = str(record.publisher.memory.entry)
-                log.warning("Cannot remove a record yet", record=entry, cause=cause)
-        finally:
-            if record.next_removal == math.inf:
-                record.next_removal = self._clock.now() + pause
+                entry, cause = record.publisher.memory.entry, f"{outcome.reason}: {outcome.message}"
+                log.warning("Cannot remove a record yet", record=str(entry), cause=cause)
+
+    def _note_gone(self, key: Key) -> None:
+        """The store has no row for it any more."""
+        if (record := self._records.get(key)) and record.row.life:
+            # The CA's resolver may still hold it.
+            record.publisher.sent_to_ca()
+            self._forget(record)
 
     def _forget(self, record: _Record) -> None:
         if self._records.get(record.key) is record:
-            self._delete(record)
             del self._records[record.key]
             record.leaving = True
             record.publisher.close()
-
-    def _load(self) -> list[tuple[str, str, str, str, str, float]]:
-        return self._db.execute("SELECT * FROM records").fetchall()
-
-    def _save(self, record: _Record, entry: Entry) -> None:
-        stored = msgspec.json.encode(entry).decode()
-        self._db.execute(
-            "REPLACE INTO records VALUES (?, ?, ?, ?, ?, ?)",
-            (*record.key, record.zone.name, stored, record.client, record.expires),
-        )
-
-    def _expire_at(self, record: _Record, moment: float) -> None:
-        self._db.execute(
-            "UPDATE records SET expires = ? WHERE name = ? AND value = ?", (moment, *record.key)
-        )
-        record.expires = moment
-
-    def _delete(self, record: _Record) -> None:
-        self._db.execute("DELETE FROM records WHERE name = ? AND value = ?", record.key)
 
     def _spawn(self, work: Coroutine[None, None, None]) -> None:
         task = asyncio.create_task(work)

@@ -1,0 +1,33 @@
+"""Background work. No failure ends it, and one chore that is stuck holds up no other."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+import structlog
+
+from solvers.clock import Clock
+from solvers.standalone.store import StoreFailed
+
+# How late an expiry, or a line in the audit log about a client, may be.
+SECONDS_BETWEEN_ROUNDS = 1.0
+# Lets requests in between the steps of a long job.
+SECONDS_BETWEEN_STEPS = 0.01
+
+log = structlog.get_logger()
+
+
+async def repeat(what: str, chore: Callable[[], Awaitable[object]], clock: Clock) -> None:
+    """A chore that returns something true has more to do. A lasting failure is logged once."""
+    reported = None
+    while True:
+        has_more = False
+        try:
+            has_more, reported = bool(await chore()), None
+        except Exception as error:
+            if repr(error) != reported:
+                reported = repr(error)
+                # The log itself may be what failed.
+                with suppress(Exception):
+                    is_bug = not isinstance(error, StoreFailed)
+                    log.error(f"Cannot {what}", cause=str(error), exc_info=is_bug)
+        await clock.sleep(SECONDS_BETWEEN_STEPS if has_more else SECONDS_BETWEEN_ROUNDS)

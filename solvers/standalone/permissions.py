@@ -1,0 +1,53 @@
+"""What a client that has proved who it is may do: for which names, and how much."""
+
+from dataclasses import dataclass
+
+from solvers.standalone import identifiers
+from solvers.standalone.errors import Refused
+
+ADMIN = "admin"
+
+# Two of the largest certificates that CAs issue. A client has this much however full the store is.
+RESERVED_FOR_EACH_CLIENT = 200
+
+
+@dataclass(frozen=True, slots=True)
+class ApiClient:
+    name: str
+    domains: tuple[str, ...]
+    targets: tuple[str, ...]
+
+    def require_domain(self, domain: str) -> None:
+        if not identifiers.covers(self.domains, domain):
+            raise Refused(
+                403,
+                "Forbidden",
+                f"Client {self.name} may not answer for {domain}. "
+                f"Its credential needs --domain {domain}.",
+            )
+
+    def may_write(self, record_name: str) -> bool:
+        domain = identifiers.validated_domain(record_name)
+        return identifiers.covers(self.targets, record_name) or (
+            domain is not None and identifiers.covers(self.domains, domain)
+        )
+
+    def require_record(self, record_name: str) -> None:
+        if not self.may_write(record_name):
+            domain = identifiers.validated_domain(record_name)
+            grant = f"--domain {domain}" if domain else f"--target {record_name}"
+            raise Refused(
+                403,
+                "Forbidden",
+                f"Client {self.name} may not write {record_name}. Its credential needs {grant}.",
+            )
+
+    def require_room(self, what: str, own: int, total: int, limit: int) -> None:
+        """No client but the admin takes more than half, and no number of them locks another out."""
+        if total >= limit and own >= min(RESERVED_FOR_EACH_CLIENT, max(1, limit // 4)):
+            cause = f"The store holds its limit of {limit} {what}."
+        elif self.name != ADMIN and own >= (share := max(1, limit // 2)):
+            cause = f"Client {self.name} holds its limit of {share} {what}."
+        else:
+            return
+        raise Refused(507, "StoreFull", f"{cause} Clean some up, or raise max_{what}.")
