@@ -90,7 +90,7 @@ _OPTIONS = [
     _list(f"{_SOLVER}-nameservers", "Resolvers for the self-check, as IP:PORT."),
     _value(f"{_SOLVER}-resource-request-cpu", "10m", _quantity, "Of a solver pod."),
     _value(f"{_SOLVER}-resource-request-memory", "64Mi", _quantity, "Of a solver pod."),
-    _value(f"{_SOLVER}-resource-limits-cpu", "1", _quantity, "Of a solver pod."),
+    _value(f"{_SOLVER}-resource-limits-cpu", None, _quantity, "Of one.  [default: 1, or 100m]"),
     _value(f"{_SOLVER}-resource-limits-memory", "64Mi", _quantity, "Of a solver pod."),
     _list(f"{_SOLVER}-extra-labels", "NAME=VALUE for every solver object.", _pairs),
     option(f"{_SOLVER}-runtime-class-name", help="Of a solver pod."),
@@ -174,25 +174,31 @@ def build_settings(flags: dict[str, Any], own_namespace: str) -> "Settings":
 def _pod_defaults(flags: dict[str, Any]) -> "PodDefaults":
     import msgspec
 
-    from solvers.model.http01_options import PodDefaults, PodTemplate
+    from solvers.model.http01_options import PodDefaults, PodTemplate, unknown_fields
 
     def solver(name: str) -> Any:
         return flags[f"acme_http01_solver_{name}"]
 
     def resources(side: str) -> dict[str, str]:
         amounts = {name: solver(f"resource_{side}_{name}") for name in ("cpu", "memory")}
+        if side == "limits" and amounts["cpu"] is None:
+            amounts["cpu"] = PodDefaults().limits["cpu"]
         return {name: amount for name, amount in amounts.items() if amount}
 
     try:
-        template = msgspec.json.decode(flags["solver_pod_template"] or "{}", type=PodTemplate)
+        given = msgspec.json.decode(flags["solver_pod_template"] or "{}")
+        template = msgspec.convert(given, PodTemplate)
     except msgspec.DecodeError as error:
         raise click.BadParameter(str(error), param_hint="--solver-pod-template") from None
+    for path in unknown_fields(given, PodTemplate):
+        raise click.BadParameter(f"there is no field {path}", param_hint="--solver-pod-template")
     return PodDefaults(
         image=solver("image") or flags["solver_image"] or "",
         cert_manager_image=bool(solver("image")),
         template=template,
         requests=resources("request"),
         limits=resources("limits"),
+        cpu_limit_is_chosen=solver("resource_limits_cpu") is not None,
         extra_labels=solver("extra_labels"),
         runtime_class_name=solver("runtime_class_name") or "",
         run_as_non_root=solver("run_as_non_root"),

@@ -75,8 +75,10 @@ class Executor:
                 return await self._editor.add(namespace, edit, path)
             case do.RemovePath(namespace, edit):
                 await self._editor.remove(namespace, edit)
-            case do.AskForOpenShift():
-                return await self._findings.has_openshift_router()
+            case do.ListIngressControllers():
+                return await self._findings.ingress_controllers()
+            case do.AskForCpuQuota(namespace):
+                return await self._findings.has_cpu_quota(namespace)
             case do.Probe(challenge, detour):
                 name, token, answer = challenge.dns_name, challenge.token, challenge.answer
                 return await self._self_check.run(name, token, answer, detour)

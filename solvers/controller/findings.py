@@ -1,4 +1,4 @@
-"""When the self-check fails, the cluster's objects often say why better than the probe can."""
+"""Objects that no watch covers: they shape what we create, and often say why a check fails."""
 
 import asyncio
 import ipaddress
@@ -17,30 +17,42 @@ from solvers.model.resources import Untyped
 from solvers.model.text import printable
 from solvers.rules.refusals import unknown_class
 
-_OPENSHIFT = "openshift.io/ingress-to-route"
-
 
 class Findings:
     def __init__(self, api: Api, clock: Clock, resolver: Resolver) -> None:
         self._api = api
         self._resolver = resolver
-        self._openshift: Memo[bool] = Memo(clock)
+        self._controllers: Memo[frozenset[str]] = Memo(clock)
+        self._quotas: Memo[bool] = Memo(clock)
 
-    async def has_openshift_router(self) -> bool:
-        return await self._openshift.get(_OPENSHIFT, self._look_for_openshift)
+    async def ingress_controllers(self) -> frozenset[str]:
+        async def look() -> tuple[frozenset[str], float]:
+            classes = await self._list_if_allowed(kinds.INGRESS_CLASS)
+            found = frozenset(each.spec.get("controller", "") for each in classes)
+            return found, limits.INGRESS_CLASSES_REMEMBERED
+
+        return await self._controllers.get(None, look)
+
+    async def has_cpu_quota(self, namespace: str) -> bool:
+        async def look() -> tuple[bool, float]:
+            quotas = await self._list_if_allowed(kinds.RESOURCE_QUOTA, namespace)
+            found = any("limits.cpu" in (each.spec.get("hard") or ()) for each in quotas)
+            return found, limits.QUOTAS_REMEMBERED
+
+        return await self._quotas.get(namespace, look)
 
     async def root_cause(self, failure: CheckFailed, name: str, route: Untyped) -> Fault:
         return await _root_cause(self._api, self._resolver, failure, name, route)
 
-    async def _look_for_openshift(self) -> tuple[bool, float]:
+    async def _list_if_allowed(
+        self, kind: kinds.Kind[Untyped], namespace: str = ""
+    ) -> list[Untyped]:
         try:
-            classes = await self._api.list(kinds.INGRESS_CLASS)
+            return await self._api.list(kind, namespace)
         except ApiError as error:
             if error.status != 403:
                 raise
-            classes = []
-        found = any(each.spec.get("controller") == _OPENSHIFT for each in classes)
-        return found, limits.INGRESS_CLASSES_REMEMBERED
+            return []
 
 
 async def _root_cause(

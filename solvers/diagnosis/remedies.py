@@ -47,6 +47,7 @@ REMEDIES = {
     Reason.INVALID_CHALLENGE: _field((), "Correct the field named above"),
     Reason.INVALID_SETTING: _field((), "Correct the setting named above"),
     Reason.UNKNOWN_SOLVER: _field((), "Correct spec.acme.solvers"),
+    Reason.FIELD_IGNORED: _field((), "Upgrade acme-solver, or remove the field named above"),
     Reason.ISSUER_NOT_FOUND: _remedy(
         (),
         "# Create the issuer, or set issuerRef.name and issuerRef.kind to one of these",

@@ -1,5 +1,6 @@
 """The Pod, Service and route that answer one challenge, as manifests."""
 
+import re
 import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -33,6 +34,13 @@ PORT = 8089
 SETTINGS_ANNOTATION = "acme-solver.io/settings"
 
 _ALLOW_LIST = "whitelist-source-range"
+# That of cert-manager's solver pod, in thousandths. Quotas and LimitRanges were sized for it.
+_RATIONED_CPU = 100
+
+
+def service_name(key: str, entry: Http01Entry) -> str:
+    """F5's NGINX Ingress Controller knows a challenge's path by this prefix of its backend."""
+    return f"cm-acme-http-solver-{key}" if entry.for_f5 else object_name(key)
 
 
 def challenge_path(token: str) -> str:
@@ -70,7 +78,7 @@ class Blueprint:
         }
         """Those that no template can override."""
 
-    def pod(self, routing: Routing) -> Manifest:
+    def pod(self, routing: Routing, entry: Http01Entry) -> Manifest:
         defaults = self._defaults
         if not defaults.image:
             raise Fault(
@@ -109,13 +117,24 @@ class Blueprint:
             labels |= template.metadata.labels
             annotations |= template.metadata.annotations
             _apply_template(spec, template.spec)
+        if entry.cpu_rationed and self.may_ration_cpu(routing):
+            resources = spec["containers"][0]["resources"]
+            request = resources["requests"].get("cpu", 0)
+            is_low = _millicores(request) <= _RATIONED_CPU
+            resources["limits"]["cpu"] = f"{_RATIONED_CPU}m" if is_low else request
         return {"metadata": self._metadata(labels, annotations), "spec": spec}
+
+    def may_ration_cpu(self, routing: Routing) -> bool:
+        templates = (self._defaults.template, routing.pod_template)
+        in_template = any("cpu" in each.spec.resources.limits for each in templates)
+        return not (self._defaults.cpu_limit_is_chosen or in_template)
 
     def service(self, routing: Routing, entry: Http01Entry) -> Manifest:
         fallback = "ClusterIP" if entry.node_port_refused else "NodePort"
         annotations = {f"auth.istio.io/{PORT}": "NONE", **self.settings.service_annotations}
+        name = service_name(self.challenge.key, entry)
         return {
-            "metadata": self._metadata({}, annotations),
+            "metadata": self._metadata({}, annotations) | {"name": name},
             "spec": {
                 "type": routing.service_type or fallback,
                 "selector": identity_labels(self.challenge),
@@ -203,6 +222,12 @@ class Blueprint:
             "annotations": dict(annotations),
             "ownerReferences": [owner],
         }
+
+
+def _millicores(quantity: str | int) -> float:
+    """Infinite for a spelling that nobody uses for CPU, so that it is taken as it is."""
+    match = re.fullmatch(r"([0-9]*\.?[0-9]+)(m?)", str(quantity)[:32])
+    return float(match[1]) * (1 if match[2] else 1000) if match else float("inf")
 
 
 def _apply_template(spec: Manifest, template: PodSpec) -> None:

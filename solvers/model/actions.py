@@ -147,8 +147,14 @@ class RemovePath(Action, frozen=True):
     edit: IngressEdit
 
 
-class AskForOpenShift(Action, frozen=True):
-    """Whether the cluster has OpenShift's router."""
+class ListIngressControllers(Action, frozen=True):
+    """Gives the `spec.controller` of each IngressClass."""
+
+
+class AskForCpuQuota(Action, frozen=True):
+    """Whether a ResourceQuota there counts CPU limits."""
+
+    namespace: str
 
 
 class Probe(Action, frozen=True):

@@ -23,7 +23,6 @@ CERT_MANAGER_FINALIZERS = frozenset(
 _DNS_NAME = re.compile(r"(?=.{1,253}\Z)[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*")
 _TOKEN = re.compile(r"[A-Za-z0-9_=-]{1,255}")
 _KEY = re.compile(r"[A-Za-z0-9_=.-]{1,512}")
-_SOLVER_FIELDS = {"selector", "http01", "dns01", "waitInsteadOfSelfCheck"}
 
 
 class Type(StrEnum):
@@ -148,12 +147,6 @@ class Challenge:
                 if not url.startswith("https://") or not url.isprintable():
                     raise _malformed(name, "it must be an https:// URL")
         _ = self.solver_config, self.wait_instead_of_check
-        for name in sorted(self.solver.keys() - _SOLVER_FIELDS):
-            raise Fault(
-                Reason.UNKNOWN_SOLVER,
-                f"spec.solver.{printable(name, 80)} is not a field that this release knows. "
-                "Remove it, or upgrade acme-solver.",
-            )
 
 
 def _malformed(name: str, problem: str) -> Fault:

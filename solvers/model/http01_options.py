@@ -1,12 +1,15 @@
 """What shapes an HTTP-01 challenge: the install's defaults, the solver block and annotations."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, TypeVar
+from functools import cache
+from typing import Any, Literal, TypeVar, get_args
 
 import msgspec
 
+from solvers.model.challenge import Challenge
+from solvers.model.outcomes import Failing
 from solvers.model.reasons import Fault, Reason
 from solvers.model.text import parse_boolean, parse_seconds, printable
 
@@ -14,8 +17,8 @@ V = TypeVar("V")
 ServiceType = Literal["", "NodePort", "ClusterIP"]
 
 
-class _Block(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
-    """A field that we do not know is refused by name, never silently ignored."""
+class _Block(msgspec.Struct, rename="camel"):
+    """A later cert-manager may add fields. `unknown_fields` names them."""
 
 
 class Metadata(_Block):
@@ -70,6 +73,13 @@ class _Http01(_Block):
     gateway: GatewayRouting | None = msgspec.field(default=None, name="gatewayHTTPRoute")
 
 
+class _Solver(_Block):
+    selector: Any = None
+    wait_instead_of_self_check: Any = None
+    dns01: Any = None
+    http01: _Http01 | None = None
+
+
 @dataclass(frozen=True)
 class PodDefaults:
     """The operator's settings for every solver pod."""
@@ -80,6 +90,8 @@ class PodDefaults:
     template: PodTemplate = field(default_factory=PodTemplate)
     requests: Mapping[str, str] = field(default_factory=lambda: {"cpu": "10m", "memory": "64Mi"})
     limits: Mapping[str, str] = field(default_factory=lambda: {"cpu": "1", "memory": "64Mi"})
+    cpu_limit_is_chosen: bool = False
+    """Whether the operator set it. If not, it gives way to quotas and policies."""
     extra_labels: Mapping[str, str] = field(default_factory=dict)
     runtime_class_name: str = ""
     run_as_non_root: bool = True
@@ -140,33 +152,63 @@ _OPTIONS = (
 )
 
 
+def ignored_fields(challenge: Challenge) -> Failing | None:
+    """A warning, not a refusal: whatever they mean, the self-check still guards the accept."""
+    if not (paths := sorted(unknown_fields(challenge.solver, _Solver, "spec.solver."))):
+        return None
+    return Failing(
+        Reason.FIELD_IGNORED,
+        f"This release does not know {printable(', '.join(paths))}, and goes on without. "
+        "Upgrade acme-solver, or remove that from the solver.",
+    )
+
+
+def unknown_fields(data: object, block: type[_Block], prefix: str = "") -> Iterator[str]:
+    known = _inner_blocks(block)
+    for name, value in data.items() if isinstance(data, Mapping) else ():
+        if name not in known:
+            yield prefix + name
+        elif inner := known[name]:
+            yield from unknown_fields(value, inner, f"{prefix}{name}.")
+
+
+@cache
+def _inner_blocks(block: type[_Block]) -> dict[str, type[_Block] | None]:
+    def block_in(hint: object) -> type[_Block] | None:
+        types = (each for each in (hint, *get_args(hint)) if isinstance(each, type))
+        return next((each for each in types if issubclass(each, _Block)), None)
+
+    return {each.encode_name: block_in(each.type) for each in msgspec.structs.fields(block)}
+
+
 def _routing(block: Mapping[str, Any]) -> IngressRouting | GatewayRouting:
     try:
         parsed = msgspec.convert(block, _Http01)
     except msgspec.ValidationError as error:
         problem = printable(str(error)).replace("`$", "`spec.solver.http01")
-        unknown = "unknown field" in problem and " - at " not in problem
-        raise Fault(
-            Reason.UNKNOWN_SOLVER if unknown else Reason.INVALID_CHALLENGE,
-            f"spec.solver.http01 cannot be used: {problem}. Correct the issuer's solver.",
-        ) from None
-    ingress, routing = parsed.ingress, parsed.ingress or parsed.gateway
-    if routing is None or (ingress and parsed.gateway):
-        raise Fault(
-            Reason.UNKNOWN_SOLVER,
-            "spec.solver.http01 needs exactly one of ingress and gatewayHTTPRoute. "
-            "Correct the issuer's solver.",
-        )
-    if (
-        ingress
-        and sum(map(bool, (ingress.name, ingress.ingress_class, ingress.ingress_class_name))) > 1
-    ):
         raise Fault(
             Reason.INVALID_CHALLENGE,
-            "spec.solver.http01.ingress may have only one of class, ingressClassName and name. "
-            "Correct the issuer's solver.",
+            f"spec.solver.http01 cannot be used: {problem}. Correct the issuer's solver.",
+        ) from None
+    if (ingress := parsed.ingress) is None:
+        if parsed.gateway:
+            return parsed.gateway
+        raise Fault(
+            Reason.UNKNOWN_SOLVER,
+            "spec.solver.http01 needs ingress or gatewayHTTPRoute, and has "
+            f"{printable(', '.join(block)) or 'neither'}. Correct the issuer's solver.",
         )
-    return routing
+    # As in cert-manager, ingress beats gatewayHTTPRoute and a name beats a class. Up to 1.19 it
+    # leaves the issuer's ingressClassName in the Challenge of an Ingress that is edited in place.
+    if ingress.name:
+        return msgspec.structs.replace(ingress, ingress_class=None, ingress_class_name=None)
+    if ingress.ingress_class and ingress.ingress_class_name:
+        raise Fault(
+            Reason.INVALID_CHALLENGE,
+            "spec.solver.http01.ingress may have only one of class and ingressClassName. Correct "
+            "the issuer's solver, or the annotation acme.cert-manager.io/http01-ingress-class.",
+        )
+    return ingress
 
 
 def _bad_option(name: str, problem: str) -> Fault:

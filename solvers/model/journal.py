@@ -69,6 +69,10 @@ class Http01Entry(_Stored, frozen=True):
     edit: IngressEdit | None = None
     exact_path_refused: bool = False
     node_port_refused: bool = False
+    cpu_rationed: bool = False
+    """The pod takes no higher a CPU limit than cert-manager's would."""
+    for_f5: bool = False
+    """The Service is named as cert-manager's are."""
 
 
 class Entry(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):

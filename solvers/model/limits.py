@@ -44,6 +44,8 @@ GATEWAY_API_POLL = 10.0
 GIVE_BACK_ATTEMPTS = 3
 # IngressClasses rarely change, and each new Ingress would list them.
 INGRESS_CLASSES_REMEMBERED = 600.0
+# Long enough for a burst of challenges to share one list of its namespace's quotas.
+QUOTAS_REMEMBERED = 10.0
 
 # The check
 

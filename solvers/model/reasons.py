@@ -23,6 +23,7 @@ class Reason(StrEnum):
     INVALID_CHALLENGE = "InvalidChallenge"
     INVALID_SETTING = "InvalidSetting"
     UNKNOWN_SOLVER = "UnknownSolver"
+    FIELD_IGNORED = "FieldIgnored"
     ISSUER_NOT_FOUND = "IssuerNotFound"
     ISSUER_NOT_READY = "IssuerNotReady"
     SECRET_MISSING = "SecretMissing"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from solvers.http01.objects import service_name
 from solvers.kube.errors import ApiError
 from solvers.model.actions import Action, Announce, Delete, ReadHolder, ReadLive, RemovePath
 from solvers.model.challenge import Challenge, object_name
@@ -47,7 +48,8 @@ def remove_objects(
         removed |= {_PATH}
     for kind in KINDS:
         slot = {"Pod": entry.pod, "Service": entry.service}.get(kind, entry.route)
-        name = slot.name or object_name(seen.key)
+        usual = service_name(seen.key, entry) if kind == "Service" else object_name(seen.key)
+        name = slot.name or usual
         own = _own(seen, pods.known_objects(seen, kind), journal.uid, slot)
         looked = pods.latest_on(seen, kind) or any(obj.metadata.name == name for obj in own)
         # The right to use the Gateway API is optional.

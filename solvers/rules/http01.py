@@ -1,7 +1,5 @@
 """Presenting HTTP-01: a pod, then its Service, then the route to that."""
 
-from functools import partial
-
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -70,8 +68,7 @@ def _keep_all(
 ) -> Chain | Http01Entry | Next:
     install = work.seen.settings
     blueprint = Blueprint(work.challenge, settings, install.pods, install.install_id)
-    defect = partial(pod_status.cause_of_death, now=work.now.wall)
-    pod = route.keep(work, entry, "pod", pods.Wanted("Pod", blueprint.pod(routing), defect))
+    pod = route.keep_pod(work, entry, blueprint, routing)
     if not isinstance(pod, Object):
         return pod
     service = route.keep_service(work, entry, blueprint, routing)

@@ -48,15 +48,14 @@ def keep_one(
     step = _plan(work, wanted, own, slot)
     if isinstance(step, Object | Waiting | Failing):
         return step
-    latest = latest_on(seen, kind)
+    latest, name = latest_on(seen, kind), wanted.manifest["metadata"]["name"]
     if not (latest and isinstance(latest.action, ReadLive)):
         # The cache may hide the one that we have, or show one that is gone.
-        names = {object_name(seen.key), slot.name, *(obj.metadata.name for obj in own)} - {""}
+        names = {name, slot.name, *(obj.metadata.name for obj in own)} - {""}
         # Only a list finds a pod of another name that the watch has yet to bring.
         labels = identity_labels(challenge) if kind == "Pod" else {}
         selector = ",".join(f"{name}={value}" for name, value in labels.items())
         return ReadLive(kind, challenge.namespace, tuple(sorted(names)), selector)
-    name = object_name(seen.key)
     if isinstance(step, Create) and any(obj.metadata.name == name for obj in known):
         message = f"{kind} {name} exists and does not belong to this challenge. Delete it."
         return Failing(Reason.NAME_TAKEN, message)

@@ -47,6 +47,12 @@ def refuses_node_port(error: ApiError) -> bool:
     return "exceeded quota" in error.message and "services.nodeports" in error.message
 
 
+def may_refuse_cpu_limit(error: ApiError) -> bool:
+    """A policy words its refusal as it likes, and need not say that the limit is why."""
+    is_denied = explain_refusal(error).reason is Reason.ADMISSION_DENIED
+    return is_denied or (error.status == 403 and "limits.cpu" in error.message)
+
+
 def unknown_class(wanted: str, classes: Iterable[Object]) -> Fault | None:
     known = sorted(each.metadata.name for each in classes)
     if wanted in known:

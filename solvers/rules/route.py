@@ -1,12 +1,22 @@
-"""The Service and the route that lead to a challenge's pod, or the path in a user's Ingress."""
+"""A challenge's pod, Service and route, or path in a user's Ingress, shaped to fit the cluster."""
+
+from functools import partial
 
 from msgspec.structs import replace
 
-from solvers.http01 import routes
+from solvers.http01 import pod_status, routes
 from solvers.http01.field_owners import OwnedIngress, blame
 from solvers.http01.objects import Blueprint, identity_labels, route_host
 from solvers.kube.errors import ApiError
-from solvers.model.actions import Action, AddPath, AskForOpenShift, Probe, ReadIngress
+from solvers.model.actions import (
+    Action,
+    AddPath,
+    AskForCpuQuota,
+    Create,
+    ListIngressControllers,
+    Probe,
+    ReadIngress,
+)
 from solvers.model.http01_options import GatewayRouting, IngressRouting, Routing
 from solvers.model.journal import Http01Entry, IngressEdit, Slot
 from solvers.model.outcomes import Failing, Waiting
@@ -15,6 +25,9 @@ from solvers.model.resources import Object, Untyped
 from solvers.model.text import printable
 from solvers.rules import pods, refusals
 from solvers.rules.observed import Work
+
+_OPENSHIFT = "openshift.io/ingress-to-route"
+_F5 = "nginx.org/ingress-controller"
 
 Kept = Object | Http01Entry | Action | Waiting | Failing
 """The object once it is in place; else an entry to journal, an action, or a wait."""
@@ -27,6 +40,20 @@ def keep(work: Work, entry: Http01Entry, role: str, wanted: pods.Wanted) -> Kept
     return replace(entry, **{role: step}) if isinstance(step, Slot) else step
 
 
+def keep_pod(work: Work, entry: Http01Entry, blueprint: Blueprint, routing: Routing) -> Kept:
+    defect = partial(pod_status.cause_of_death, now=work.now.wall)
+    step = keep(work, entry, "pod", pods.Wanted("Pod", blueprint.pod(routing, entry), defect))
+    if not isinstance(step, Create) or entry.cpu_rationed or not blueprint.may_ration_cpu(routing):
+        return step
+    # Waiting for a refusal is not enough: a few stuck pods would take up a whole quota.
+    asked = work.seen.last(AskForCpuQuota)
+    if not asked or asked.error:
+        return AskForCpuQuota(work.challenge.namespace)
+    error = _refusal_of(work, step)
+    is_rationed = asked.value or (error and refusals.may_refuse_cpu_limit(error))
+    return replace(entry, cpu_rationed=True) if is_rationed else step
+
+
 def keep_service(work: Work, entry: Http01Entry, blueprint: Blueprint, routing: Routing) -> Kept:
     selector = identity_labels(work.challenge)
 
@@ -36,6 +63,11 @@ def keep_service(work: Work, entry: Http01Entry, blueprint: Blueprint, routing: 
 
     wanted = pods.Wanted("Service", blueprint.service(routing, entry), defect)
     step = keep(work, entry, "service", wanted)
+    if isinstance(step, Create) and isinstance(routing, IngressRouting) and not entry.for_f5:
+        if (controllers := _ingress_controllers(work)) is None:
+            return ListIngressControllers()
+        if _F5 in controllers:
+            return replace(entry, for_f5=True)
     chosen = routing.service_type or entry.node_port_refused
     if not chosen and (error := _refusal_of(work, step)) and refusals.refuses_node_port(error):
         return replace(entry, node_port_refused=True)
@@ -57,10 +89,9 @@ def keep_route(
         return keep(work, entry, "route", pods.Wanted("HTTPRoute", manifest, defect))
     if not entry.route.uid and not entry.exact_path_refused:
         # OpenShift admits an Ingress with `pathType: Exact`, and then makes no Route for it.
-        asked = work.seen.last(AskForOpenShift)
-        if not asked or asked.error:
-            return AskForOpenShift()
-        if asked.value:
+        if (controllers := _ingress_controllers(work)) is None:
+            return ListIngressControllers()
+        if _OPENSHIFT in controllers:
             return replace(entry, exact_path_refused=True)
     if routing.name:
         step = _keep_path(work, entry, routing.name, blueprint, service)
@@ -101,6 +132,11 @@ def _keep_path(
         return replace(entry, edit=edit, route=lost or entry.route)
     held = pods.held_back(f"path in Ingress {name}", entry.route, now)
     return held or AddPath(namespace, edit, path)
+
+
+def _ingress_controllers(work: Work) -> frozenset[str] | None:
+    listed = work.seen.last(ListIngressControllers)
+    return listed.value if listed else None
 
 
 def _refusal_of(work: Work, step: Kept) -> ApiError | None:

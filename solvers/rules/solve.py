@@ -5,9 +5,9 @@ import math
 from msgspec.structs import replace
 
 from solvers.kube.sources import KINDS
-from solvers.model.actions import WriteJournal
+from solvers.model.actions import Announce, WriteJournal
 from solvers.model.challenge import Source, Type
-from solvers.model.http01_options import read_settings
+from solvers.model.http01_options import ignored_fields, read_settings
 from solvers.model.issuer import registration
 from solvers.model.journal import Phase
 from solvers.model.outcomes import DONE, Done, Failing, Waiting
@@ -32,6 +32,9 @@ def solve(work: Work, memory: Memory) -> Step:
     empty_handed = not admission.holds_something(work.journal)
     if empty_handed and memory.admitted_at is None:
         _vet(work)
+        warned = Reason.FIELD_IGNORED in memory.displays.get(challenge.uid, Display()).announced
+        if not warned and (warning := ignored_fields(challenge)):
+            return memory, Announce(warning.reason, warning.message)
     # One that fails before it has made anything tries again with no slot, until it gets that far.
     slotless = empty_handed and isinstance(memory.pace.outcome, Failing)
     if not slotless and (turn := admission.admit(work)) is not DONE:

@@ -32,7 +32,7 @@ async def _create(tenant, challenge, image):
     settings = read_settings(challenge.solver_config, {})
     defaults = PodDefaults(image, cert_manager_image=image == CERT_MANAGER_IMAGE)
     blueprint = Blueprint(challenge, settings, defaults, "floor")
-    pod = blueprint.pod(settings.routing)
+    pod = blueprint.pod(settings.routing, Http01Entry())
     for kind, manifest in {
         "Pod": pod,
         "Service": blueprint.service(settings.routing, Http01Entry()),

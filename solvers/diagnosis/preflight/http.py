@@ -28,6 +28,11 @@ from solvers.rules import refusals
 _STAND_IN_IMAGE = "localhost/acme-solver"
 # A policy words its refusal as it likes, and need not say that the image is why.
 _MAY_BE_THE_IMAGE = re.compile("admission webhook|AdmissionPolicy|image")
+_FALLS_BACK = {
+    "Pod": refusals.may_refuse_cpu_limit,
+    "Service": refusals.refuses_node_port,
+    "Ingress": refusals.refuses_exact_path,
+}
 
 
 class HttpCheck:
@@ -80,10 +85,11 @@ class HttpCheck:
         self, blueprint: Blueprint, routing: IngressRouting | GatewayRouting
     ) -> Chain:
         name, namespace = object_name(blueprint.challenge.key), blueprint.challenge.namespace
-        # The controller's second try, after a refused node port or Exact path.
-        entries = Http01Entry(), Http01Entry(exact_path_refused=True, node_port_refused=True)
+        # The controller's second try, after a refused CPU limit, node port or Exact path.
+        modest = Http01Entry(exact_path_refused=True, node_port_refused=True, cpu_rationed=True)
+        entries = Http01Entry(), modest
         links = [
-            await self._dry_run(kinds.POD, blueprint.pod(routing)),
+            await self._dry_run(kinds.POD, *(blueprint.pod(routing, e) for e in entries)),
             await self._dry_run(kinds.SERVICE, *(blueprint.service(routing, e) for e in entries)),
         ]
         if isinstance(routing, GatewayRouting):
@@ -121,9 +127,7 @@ class HttpCheck:
         try:
             await self._reader.api.create(kind, manifest, dry_run=True)
         except ApiError as error:
-            if fallback and (
-                refusals.refuses_node_port(error) or refusals.refuses_exact_path(error)
-            ):
+            if fallback and _FALLS_BACK[kind.name](error):
                 return await self._dry_run(kind, fallback)
             if error.status == 404 and kind is kinds.HTTP_ROUTE:
                 return link.fail(

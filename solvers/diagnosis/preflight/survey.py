@@ -25,6 +25,7 @@ from solvers.kube.errors import ApiError
 from solvers.kube.secrets import Secrets
 from solvers.model.challenge import Source, Type
 from solvers.model.fields import condition_in, dig, list_at, text_at
+from solvers.model.http01_options import ignored_fields
 from solvers.model.issuer import Issuer, options_of
 from solvers.model.reasons import Fault, Reason
 from solvers.model.resources import IssuerObject, Untyped
@@ -162,6 +163,9 @@ class _Survey:
                 links = await self.http.links(head, challenge, issuer, hosts | dict(uses), blanks)
         except Fault as fault:
             head.fail(fault.reason, fault.message)
+        else:
+            if warning := ignored_fields(challenge):
+                head.fail(warning.reason, warning.message, State.WARNING)
         if first_broken([links]):
             head.state = State.WARNING
         return [head, *links]

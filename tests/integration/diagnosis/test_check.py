@@ -113,7 +113,7 @@ SOLVERS = {
     "ProviderConfigInvalid": rfc2136(tsigAlgorithm="ROT13"),
     "ProviderUnavailable": plugin("absent"),
     "AmbientCredentialsDenied": {"dns01": {"route53": {"region": "eu-west-1"}}},
-    "UnknownSolver": rfc2136() | {"retries": 3},
+    "UnknownSolver": {"dns01": rfc2136()["dns01"] | {"retries": 3}},
     "InvalidChallenge": rfc2136() | {"waitInsteadOfSelfCheck": "soon"},
 }
 

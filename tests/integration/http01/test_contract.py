@@ -91,7 +91,7 @@ async def test_the_templates_class_and_service_type_reach_the_objects(tenant, em
 MALFORMED = [
     ({"solver": {}}, "UnknownSolver", "spec.solver.http01"),
     ({"solver": {"http01": {}}}, "UnknownSolver", "gatewayHTTPRoute"),
-    ({"solver": http01(name="site")}, "InvalidChallenge", "ingressClassName"),
+    ({"solver": http01(**{"class": "nginx"})}, "InvalidChallenge", "ingressClassName"),
     ({"solver": http01(serviceType="LoadBalancer")}, "InvalidChallenge", "serviceType"),
     (
         {"solver": http01() | {"waitInsteadOfSelfCheck": "soon"}},

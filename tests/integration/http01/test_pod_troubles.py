@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from solvers.controller.app import Outside
 from solvers.http01.probe import SelfCheck
 from tests.integration.http01.tools import (
@@ -161,3 +163,41 @@ async def test_a_ready_pod_behind_a_route_that_times_out_gives_the_port_and_labe
 
 def _impatient():
     return Outside(self_check=lambda clock, _: SelfCheck(clock, timeout=1))
+
+
+async def cpu_limits(tenant):
+    pods = await tenant.list("pods")
+    return [pod["spec"]["containers"][0]["resources"]["limits"]["cpu"] for pod in pods]
+
+
+async def test_a_quota_on_cpu_limits_holds_as_many_pods_as_it_did_for_cert_manager(
+    tenant, embed, issuer
+):
+    await set_quota(tenant, **{"limits.cpu": "1"})
+    running = await embed()
+    for _ in range(2):
+        await stalled(issuer)
+    await eventually(tenant.ready_pods)
+
+    await running.valid(await issuer.order())
+
+    assert set(await cpu_limits(tenant)) == {"100m"}
+
+
+@pytest.mark.parametrize(
+    "rule", [{"maxLimitRequestRatio": {"cpu": "12"}}, {"max": {"cpu": "500m"}}]
+)
+async def test_a_limit_range_lowers_an_unset_cpu_limit_and_never_a_chosen_one(
+    tenant, embed, issuer, rule
+):
+    spec = {"limits": [{"type": "Container", **rule}]}
+    await tenant.create({"kind": "LimitRange", "metadata": {"name": "small"}, "spec": spec})
+    await embed()
+    template = {"spec": {"resources": {"limits": {"cpu": "1"}}}}
+    chosen = await issuer.order(solver=http01(podTemplate=template))
+    assert "cpu" in await chosen.reason("AdmissionDenied")
+
+    await (await issuer.order()).valid()
+
+    (event,) = await eventually(lambda: tenant.events("AdmissionDenied"))
+    assert event["involvedObject"]["name"] == chosen.challenge["metadata"]["name"]

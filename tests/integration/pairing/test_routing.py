@@ -269,6 +269,20 @@ async def test_on_openshift_the_path_is_not_exact(tenant, embed, new_issuer, api
     assert path_types(*await exactly(1, tenant.list, "ingresses")) == ["ImplementationSpecific"]
 
 
+async def test_for_f5s_controller_the_service_has_cert_managers_prefix(
+    tenant, install, embed, issuer, api_proxy, audit
+):
+    f5 = {"metadata": {"name": "a"}, "spec": {"controller": "nginx.org/ingress-controller"}}
+    api_proxy.rewrite("list ingressclasses", lambda page: page | {"items": [f5]}, times=None)
+    await embed(via=api_proxy)
+
+    await (await issuer.order()).valid()
+
+    await install.assert_nothing_left()
+    (service,) = audit.creates("services", user=install.user)
+    assert service.name.startswith("cm-acme-http-solver-")
+
+
 async def test_an_unset_service_type_is_node_port_and_annotations_reach_the_service(
     tenant, embed, new_issuer
 ):

@@ -1,4 +1,4 @@
-"""Each field of cert-manager's solver block changes what we do, or is refused by name."""
+"""Each field of cert-manager's solver block changes what we do, or is reported by name."""
 
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from providers.errors import ConfigError
 from providers.host import binding, registry
 from solvers.http01.objects import Blueprint
 from solvers.model.challenge import Challenge, Source, Type
-from solvers.model.http01_options import GatewayRouting, PodDefaults, read_settings
+from solvers.model.http01_options import GatewayRouting, PodDefaults, ignored_fields, read_settings
 from solvers.model.issuer import Issuer
 from solvers.model.journal import Http01Entry
 from solvers.model.reasons import Fault
@@ -82,6 +82,8 @@ def effect(solver):
         Source.NATIVE, "team", "name", "uid", 0, "key", kind, "a.test", "token", "answer", solver
     )
     challenge.validate()
+    if warning := ignored_fields(challenge):
+        raise Fault(warning.reason, warning.message)
     made = (dns_effect if kind is Type.DNS01 else http_effect)(challenge)
     return made, challenge.wait_instead_of_check
 
@@ -94,7 +96,7 @@ def http_effect(challenge):
         route = blueprint.http_route(routing, "service")
     else:
         route = routing.name or blueprint.ingress(routing, "service", entry)
-    return blueprint.pod(routing), blueprint.service(routing, entry), route
+    return blueprint.pod(routing, entry), blueprint.service(routing, entry), route
 
 
 def dns_effect(challenge):
@@ -116,7 +118,7 @@ def verdict(path, values):
             effects.append(effect(solver_with(path, value)))
         except (Fault, ConfigError) as refusal:
             assert path.rpartition(".")[2] in str(refusal), f"{path}: {refusal}"
-            return "refused"
+            return "named"
     return "honoured" if all(effects.count(one) == 1 for one in effects) else "ignored"
 
 
@@ -129,7 +131,7 @@ def test_every_published_field_is_honoured():
     assert others == dict.fromkeys(ALREADY_APPLIED, "ignored")
 
 
-def test_a_field_of_a_later_cert_manager_is_passed_on_or_refused_by_name_at_any_depth():
+def test_a_field_of_a_later_cert_manager_is_passed_on_or_named_at_any_depth():
     parents = {path.rsplit(".", cut)[0] for path in FIELDS for cut in range(1, path.count(".") + 1)}
     # A reference is refused as a whole, under its own name.
     paths = [f"{p}.novelty" for p in parents - {"selector"} if not p.endswith("SecretRef")]

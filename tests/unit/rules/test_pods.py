@@ -15,7 +15,7 @@ from tests.unit.rules.given import NAME, NOW, did, gist, pod, slot, table, work
 
 WANTED = Wanted(
     "Pod",
-    {"metadata": {"annotations": {}, "labels": {}}, "spec": {}},
+    {"metadata": {"name": NAME, "annotations": {}, "labels": {}}, "spec": {}},
     lambda obj: pod_status.cause_of_death(obj, NOW.wall),
 )
 READ = did(ReadLive("Pod", "web", (NAME,)), Met())
