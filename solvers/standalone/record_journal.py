@@ -85,6 +85,15 @@ class RecordJournal:
                 await writes.put_record(again._replace(life=_new_life()))
         raise withdrawn()
 
+    async def remove_again(self, gone: RecordRow, seconds: float) -> None:
+        """Another server has removed it, unaware of a write of ours that may still land."""
+        async with self._store.writing() as writes:
+            if not await writes.record(*gone.key):
+                retry_at = self._clock.now() + seconds
+                await writes.put_record(
+                    gone._replace(life=_new_life(), remover="", retry_at=retry_at)
+                )
+
     async def claim(self, key: Key) -> RecordRow | None:
         """For a client's cleanup, which does not wait for a server that may be dead."""
         async with self._store.writing() as writes:

@@ -13,6 +13,7 @@ from solvers.clock import Clock
 from solvers.dns01 import Entry, Publisher
 from solvers.model.outcomes import DONE, Done, Failing, Outcome, Waiting
 from solvers.model.reasons import Fault, Reason
+from solvers.rules.record import LATE_WRITE_LANDS_WITHIN
 from solvers.standalone.audit import audit
 from solvers.standalone.errors import Refused
 from solvers.standalone.permissions import ApiClient
@@ -117,12 +118,19 @@ class RecordKeeper:
         if not self._records and await self._journal.is_empty():
             return
         rows, claimed = await self._journal.claim_due(can_remove)
-        for key in self._records.keys() - {row.key for row in rows}:
-            self._note_gone(key)
+        gone = [self._records[key] for key in self._records.keys() - {row.key for row in rows}]
+        for record in gone:
+            self._note_gone(record.key)
         for row in rows:
             self._take_up(row)
         for record in filter(None, map(self._records.get, claimed)):
             self._spawn(self._remove_expired(record))
+        for record in gone:
+            memory, now = record.publisher.memory, self._clock.monotonic()
+            is_adding = memory.call and memory.call.verb == "add" and not record.lock.locked()
+            late = LATE_WRITE_LANDS_WITHIN if is_adding else (memory.late_until or now) - now
+            if record.row.life and late > 0:
+                await self._journal.remove_again(record.row, late)
 
     async def close(self) -> None:
         for task in self._tasks:

@@ -57,6 +57,9 @@ BALANCED = """
     upstream {key} {{ server {0} max_fails=0; server {1} max_fails=0; }}
     server {{ listen 127.0.0.1:{port}; location / {{ proxy_pass http://{key}; }} }}
 """
+# Pebble gives its resolver 2 s and one try, where a public CA gives several times that. Over UDP,
+# Unbound can spend longer than this on a dead server before it asks the other.
+UNBOUND = "tcp-upstream: yes"
 LEFT = """SELECT (SELECT count(*) FROM tokens) + (SELECT count(*) FROM builtin_values)
     + (SELECT count(*) FROM records)"""
 
@@ -106,10 +109,20 @@ def killed_in_turn(start, seconds):
     assert not failure, failure
 
 
+class OneAtATime(client.ClientNetwork):
+    """Pebble can deadlock when requests overlap. Its validations still run side by side."""
+
+    turn = threading.RLock()
+
+    def post(self, *arguments, **settings):
+        with self.turn:
+            return super().post(*arguments, **settings)
+
+
 def order(domain, directory_url, ca_file, hook):
     """None once the certificate is issued and the answer cleaned up, or else the failure."""
     key = josepy.JWKEC(key=ec.generate_private_key(ec.SECP256R1()))
-    network = client.ClientNetwork(key, alg=josepy.ES256, verify_ssl=str(ca_file))
+    network = OneAtATime(key, alg=josepy.ES256, verify_ssl=str(ca_file))
     pem = ec.generate_private_key(ec.SECP256R1()).private_bytes(
         serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     )
@@ -149,7 +162,9 @@ def main():
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         postgres = stack.enter_context(Postgres())
         bind = stack.enter_context(Bind(folder, {ZONE: "".join(map(records_for, domains))}))
-        resolver = stack.enter_context(Unbound(folder, {ZONE: bind, BUILTIN_ZONE: own}))
+        resolver = stack.enter_context(
+            Unbound(folder, {ZONE: bind, BUILTIN_ZONE: own}, options=UNBOUND)
+        )
         directory_url, ca_file, http_port = stack.enter_context(
             running_pebble(folder, resolver.address)
         )

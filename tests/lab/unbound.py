@@ -14,7 +14,7 @@ from tests.lab.bind import TIMEOUT, BindClient, free_port
 class Unbound(BindClient):
     """`zones` maps each name to the server, or servers, to ask. Each has a host and a port."""
 
-    def __init__(self, directory, zones, host="127.0.0.1", port=None):
+    def __init__(self, directory, zones, host="127.0.0.1", port=None, options=""):
         super().__init__(host, port or free_port(), key=None)
         self._zones = zones
         self._config = Path(directory) / f"unbound-{host}-{self.port}.conf"
@@ -31,6 +31,7 @@ class Unbound(BindClient):
                 module-config: "iterator"
                 local-zone: "." refuse
                 local-zone: "test." static
+                {options}
         """
         for zone in zones:
             text += f'local-zone: "{zone}." transparent\n'

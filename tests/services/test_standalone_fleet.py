@@ -1,14 +1,18 @@
 """Several servers on one PostgreSQL store."""
 
 import asyncio
+import random
 import secrets
 from contextlib import AsyncExitStack
 
 import pytest
 from dns.rcode import SERVFAIL
+from msgspec.structs import replace
 
 from solvers.dns01 import Publisher
+from solvers.standalone import record_journal
 from solvers.standalone.store import database, mirror, queries
+from tests.clocks import SkippingClock
 from tests.lab.bind import Bind
 from tests.lab.postgres import Postgres
 from tests.lab.waiting import eventually
@@ -129,6 +133,24 @@ async def test_a_write_that_lands_after_another_servers_cleanup_is_removed(pair,
     await eventually(lambda: not bind.txt(sent["fqdn"]))
 
 
+async def test_a_write_that_timed_out_is_removed_again_after_another_servers_cleanup(
+    pair, bind, postgres, url, monkeypatch
+):
+    (first, second), sent, real = pair, provider_record(), Publisher.publish
+
+    async def after_a_timeout(publisher, save):
+        publisher.remember(replace(publisher.memory, late_until=first.clock.monotonic() + 300))
+        return await real(publisher, save)
+
+    monkeypatch.setattr(Publisher, "publish", after_a_timeout)
+    await first.post("/present", sent)
+    await second.post("/cleanup", sent)
+    await eventually(lambda: postgres.sql("SELECT count(*) FROM records", url) == "1", 20)
+    bind.seed(sent["fqdn"], [sent["value"]])
+    second.clock.skip(301)
+    await eventually(lambda: not bind.txt(sent["fqdn"]))
+
+
 async def test_a_value_is_not_acknowledged_while_another_server_removes_it(pair, bind, monkeypatch):
     (first, second), sent = pair, provider_record()
     await first.post("/present", sent)
@@ -180,3 +202,34 @@ async def test_a_flood_of_unknown_tokens_and_names_shares_a_few_reads(pair, monk
     names = (server.ask(f"n{number}.{BUILTIN_ZONE}") for number in range(100))
     await asyncio.gather(*names, *(server.fetch(digest()) for _ in range(100)))
     assert 0 < len(reads) < 50
+
+
+async def test_under_any_mix_of_calls_and_restarts_a_200_is_true_and_nothing_is_left(
+    tmp_path, url, bind, postgres
+):
+    chance, clock, stacks = random.Random(0), SkippingClock(), [AsyncExitStack() for _ in "ab"]
+    toml, name = zone_entry(tmp_path, bind, "example.test"), provider_record()["fqdn"]
+    values = [digest() for _ in range(3)]
+
+    def start(number):
+        return stacks[number].enter_async_context(in_process(tmp_path, toml, clock, store=url))
+
+    def call(path, value):
+        return chance.choice(servers).post(path, {"fqdn": name, "value": value})
+
+    async with stacks[0], stacks[1]:
+        servers = [await start(0), await start(1)]
+        for _ in range(12):
+            paths = chance.choices(["/present", "/cleanup"], k=5)
+            replies = await asyncio.gather(*(call(path, chance.choice(values)) for path in paths))
+            assert {reply.status for reply in replies} <= {200, 409}
+            if chance.random() < 0.3:
+                await stacks[number := chance.randrange(2)].aclose()
+                servers[number] = await start(number)
+                clock.skip(record_journal.CLAIM_SECONDS)
+            value = chance.choice(values)
+            assert (await call("/present", value)).status == 200
+            assert value in bind.txt(name)
+        clock.skip(3601)
+        await eventually(lambda: postgres.sql("SELECT count(*) FROM records", url) == "0")
+    assert bind.txt(name) == []
