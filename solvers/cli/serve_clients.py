@@ -19,12 +19,12 @@ from solvers.cli.serve_context import (
 from solvers.model.text import parse_seconds, timestamp
 from solvers.standalone.acme_dns_accounts import account, read_accounts
 from solvers.standalone.builtin_zones import BuiltinZones
-from solvers.standalone.credentials import Credentials, patterns, write_credential
 from solvers.standalone.errors import SetupError
 from solvers.standalone.paths import ADMIN_CREDENTIAL_FILE
 from solvers.standalone.permissions import ADMIN
 from solvers.standalone.server_config import ServerConfig
 from solvers.standalone.store import Store
+from solvers.standalone.stored_clients import StoredClients, patterns, write_credential
 
 # Long enough to reach every host. A password that is to last for longer is not being replaced.
 LONGEST_OVERLAP_SECONDS = 365 * 86_400
@@ -170,8 +170,8 @@ def import_acme_dns(database: Path, zone: str | None, **where: Any) -> None:
     click.echo(f"Imported {count} accounts into {chosen}; {len(rows) - count} were here already.")
 
 
-def _change(config: ServerConfig, change: Callable[[Credentials], Awaitable[T]]) -> T:
-    return with_store(config, lambda store: change(Credentials(store, config.clients)))
+def _change(config: ServerConfig, change: Callable[[StoredClients], Awaitable[T]]) -> T:
+    return with_store(config, lambda store: change(StoredClients(store, config.clients)))
 
 
 async def _describe(store: Store, config: ServerConfig) -> list[dict[str, Any]]:

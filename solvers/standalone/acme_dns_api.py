@@ -9,10 +9,10 @@ from aiohttp.web_response import Response
 from solvers.standalone import identifiers, values
 from solvers.standalone.acme_dns_accounts import account
 from solvers.standalone.api_messages import checked, decode, json_reply, read_body
-from solvers.standalone.credentials import Credentials
 from solvers.standalone.errors import Refused
 from solvers.standalone.permissions import ApiClient
 from solvers.standalone.services import Services
+from solvers.standalone.stored_clients import StoredClients
 
 _is_subdomain = re.compile(r"[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?").fullmatch
 
@@ -27,7 +27,9 @@ def require_open_registration(request: BaseRequest, services: Services) -> None:
         raise Refused(403, "forbidden", cause)
 
 
-async def register(request: BaseRequest, services: Services, credentials: Credentials) -> Response:
+async def register(
+    request: BaseRequest, services: Services, credentials: StoredClients
+) -> Response:
     asked = (await _fields(request)).get("allowfrom") or ()
     allow_from = checked(values.networks, asked, code="invalid_allowfrom_cidr")
     fulldomain = f"{uuid.uuid4()}.{services.txt_values.builtin.first()}"

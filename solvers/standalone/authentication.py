@@ -13,11 +13,11 @@ from msgspec.structs import replace
 from solvers.clock import Clock
 from solvers.standalone import identifiers
 from solvers.standalone.builtin_zones import BuiltinZones
-from solvers.standalone.credentials import hash_of
 from solvers.standalone.errors import Refused
 from solvers.standalone.permissions import ApiClient
 from solvers.standalone.server_config import ClientEntry
 from solvers.standalone.store import ClientRow, Store, StoreFailed
+from solvers.standalone.stored_clients import hash_of
 
 # Exact enough to find a credential that nobody uses, without a write for each request.
 LAST_USE_RESOLUTION_SECONDS = 60.0

@@ -16,13 +16,13 @@ from solvers.model.text import printable
 from solvers.net.tenant import TENANT
 from solvers.standalone import acme_dns_api, identifiers
 from solvers.standalone.api_messages import checked, decode, json_reply, read_body
-from solvers.standalone.credentials import Credentials
 from solvers.standalone.errors import Refused
 from solvers.standalone.health import StoreHealth
 from solvers.standalone.metrics import CONTENT_TYPE
 from solvers.standalone.permissions import ApiClient
 from solvers.standalone.services import Lasting, Services
 from solvers.standalone.store import Answer, AnswerKind, StoreFailed
+from solvers.standalone.stored_clients import StoredClients
 
 MAX_CONNECTIONS = 256
 MAX_REQUESTS = 1024
@@ -53,7 +53,7 @@ class ClientApi:
         self.listener = Listener(self._handle, MAX_CONNECTIONS)
         self._lasting = lasting
         self._current = current
-        self._credentials = Credentials(lasting.store)
+        self._credentials = StoredClients(lasting.store)
         self._health = StoreHealth(lasting.store)
         self._under_way: Counter[str] = Counter()
         self._warnings: defaultdict[str, LogLimit] = defaultdict(LogLimit)

@@ -19,7 +19,6 @@ from solvers.standalone import chores
 from solvers.standalone.answers import Answers
 from solvers.standalone.audit import audit
 from solvers.standalone.client_api import ClientApi
-from solvers.standalone.credentials import Credentials
 from solvers.standalone.dns_listener import DnsListener
 from solvers.standalone.metrics import ServerMetrics
 from solvers.standalone.paths import ADMIN_CREDENTIAL_FILE
@@ -30,6 +29,7 @@ from solvers.standalone.services import Lasting, Services, open_services
 from solvers.standalone.store import AnswerKind, open_store
 from solvers.standalone.store.mirror import Mirror
 from solvers.standalone.store.sqlite import sole_server
+from solvers.standalone.stored_clients import StoredClients
 from solvers.standalone.tls import Handshake
 
 MAX_HTTP_CONNECTIONS = 512
@@ -163,7 +163,7 @@ async def serving(config: ServerConfig, clock: Clock) -> AsyncIterator[RunningSe
         store = await stack.enter_async_context(open_store(config.state_dir, config.store))
         if not store.is_shared:
             stack.enter_context(sole_server(config.state_dir))
-        await Credentials(store).ensure_admin(config.state_dir / ADMIN_CREDENTIAL_FILE)
+        await StoredClients(store).ensure_admin(config.state_dir / ADMIN_CREDENTIAL_FILE)
         mirror = Mirror(store)
         stack.push_async_callback(mirror.close)
         await mirror.refresh()

@@ -20,7 +20,7 @@ from solvers.standalone.store import RecordRow, Store
 from solvers.standalone.store.mirror import Mirror
 from solvers.standalone.tls import Certificate
 from solvers.standalone.tokens import StoredTokens, Thumbprints, Webroot, first_of
-from solvers.standalone.txt_values import TxtValues
+from solvers.standalone.txt_dispatch import TxtDispatch
 
 if TYPE_CHECKING:
     from solvers.standalone.dns_replies import Authority
@@ -51,7 +51,7 @@ class Services:
         self.config = config
         self.keeper = keeper
         self.certificate = require_workable(config)
-        self.txt_values = TxtValues(config, store, lasting.answers, clock, router, keeper)
+        self.txt_values = TxtDispatch(config, store, lasting.answers, clock, router, keeper)
         self.authenticator = Authenticator(store, clock, config.clients, self.txt_values.builtin)
         self.responder = _responder(config, lasting)
         self.authority = _authority(config, lasting)

@@ -25,7 +25,7 @@ from solvers.standalone.ports import bind
 from solvers.standalone.server import MAX_HTTP_CONNECTIONS
 from solvers.standalone.server_config import ServerConfig
 from solvers.standalone.store import Answer, AnswerKind, Store
-from solvers.standalone.txt_values import nowhere_to_write, require_target
+from solvers.standalone.txt_dispatch import nowhere_to_write, require_target
 from solvers.standalone.zone_routing import ZoneRouter
 
 # Where a CA asks, whatever port the server has behind a proxy or NAT.

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from solvers.standalone.zone_routing import ZoneRouter
 
 
-class TxtValues:
+class TxtDispatch:
     def __init__(
         self,
         config: ServerConfig,

@@ -28,7 +28,7 @@ def hash_of(password: str) -> bytes:
     return hashlib.sha256(password.encode(errors="replace")).digest()
 
 
-class Credentials:
+class StoredClients:
     """Only a password's hash is kept, so each call that makes one returns it."""
 
     def __init__(self, store: Store, declared: Container[str] = ()) -> None:
