@@ -32,8 +32,12 @@ async def dns_links(
     if scene.options.offline or (settings.recursive_only and not progress.presented):
         return [zone, record]
     view, cnames = scene.dns.view(settings), placement.Chain(origin)
+
+    async def is_last(name: str) -> bool:
+        return provider == "acmedns" and name != origin
+
     try:
-        await cnames.walk(lambda _: view)
+        await cnames.walk(lambda _: view, is_last=is_last)
         name, zone.name = cnames.end, cnames.nodes[cnames.end].zone
         sightings = await view.read(name)
     except Fault as failure:

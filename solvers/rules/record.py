@@ -222,7 +222,9 @@ def _tries_wildcard(memory: Dns01Memory) -> bool:
     That is tried after the 1st, 4th, 16th ... refusal. Each try costs two journal writes.
     """
     if not (count := memory.refusals):
-        return memory.entry is not None and memory.entry.name != memory.entry.origin
+        # One with no zone is cert-manager's, which follows every CNAME.
+        entry = memory.entry
+        return entry is not None and (entry.name != entry.origin or not entry.zone)
     return count.bit_count() == 1 and count.bit_length() % 2 == 1
 
 
@@ -266,7 +268,7 @@ def _remove(memory: Dns01Memory, around: Around, now: float, *, believes_dns: bo
     if not isinstance(step, Done):
         return memory, step
     if not entry.zone:
-        return memory, Locate(wanted)
+        return memory, Locate(wanted, through_wildcard=True)
     return _follow_call(replace(memory, call=Call("remove", now)), now)
 
 
@@ -318,6 +320,8 @@ def _follow_call(memory: Dns01Memory, now: float) -> Step:
 def _learn_call(
     memory: Dns01Memory, action: ChangeRecord, receipt: object, now: float
 ) -> Dns01Memory:
+    if isinstance(receipt, Fault):
+        memory, receipt = replace(memory, touched=True), Receipt(receipt)
     if not isinstance(receipt, Receipt):
         return replace(memory, call=Call(action.verb, now, slow=True))
     memory, fault = replace(memory, call=None, shown=None), receipt.fault

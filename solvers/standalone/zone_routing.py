@@ -12,7 +12,7 @@ from providers.host.binding import fields
 from providers.host.runtime import Client, Runtime
 from solvers.clock import Clock
 from solvers.dns01 import Account, Dns01Settings, Engine, Entry, Publisher
-from solvers.dns01.placement import MAX_CNAMES, Chain, too_many_cnames
+from solvers.dns01.placement import MAX_CNAMES, Chain, serves, too_many_cnames
 from solvers.dns01.view import Node, View
 from solvers.model.reasons import Fault, Reason
 from solvers.model.txt_memory import Dns01Memory, Wanted
@@ -112,10 +112,15 @@ class ZoneRouter:
 
     async def _follow(self, origin: str) -> tuple[str, Node | None]:
         """A name that cannot be looked up is taken as it is: a private zone needs no resolver."""
-        chain = Chain(origin)
+        chain, own = Chain(origin), self._holding(origin)
+
+        async def is_last(name: str) -> bool:
+            zone = self._holding(name) or own
+            return zone is not None and await serves(zone.account, origin, name)
+
         try:
             async with asyncio.timeout(_LOOKUP_SECONDS):
-                await chain.walk(self.view_of)
+                await chain.walk(self.view_of, through_wildcard=not own, is_last=is_last)
         except (Fault, TimeoutError) as error:
             if isinstance(error, Fault) and error.reason is Reason.CNAME_LOOP:
                 raise

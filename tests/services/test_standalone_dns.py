@@ -141,6 +141,13 @@ async def test_a_cname_is_followed_only_to_a_listed_target(server, bind):
     assert 'acme_solver_stored_answers{type="DNS-01"} 0.0' in await server.metrics()
 
 
+async def test_a_wildcard_cname_is_followed_from_a_zone_that_is_not_configured(server, bind):
+    (domain, _), (target, _) = fresh(UNLISTED), fresh(TARGETS)
+    bind.add(f"*.{domain}", "CNAME", target + ".")
+    reply = await server.post("/present?wait=true", sent := record(f"_acme-challenge.a.{domain}"))
+    assert (reply.status, bind.txt(target)) == (200, [sent["value"]])
+
+
 async def test_a_name_that_leads_nowhere_is_explained(server, bind):
     (_, looped), (_, outside) = fresh(), fresh(UNLISTED)
     bind.add(looped, "CNAME", looped + ".")

@@ -145,6 +145,19 @@ async def test_a_successor_does_not_make_the_cleanup_give_up_on_a_throttling_pro
 
 
 @race
+async def test_a_removal_that_fails_for_an_hour_moves_aside_for_a_successor_and_is_finished(world):
+    world.provider = "settling"
+    first = order(world)
+    await until(lambda: world.zone.ever_added)
+    world.faults.take_down("provider", 3600)
+    recreate(world, first, solver=dns_solver("settling", account="other"))
+    await asyncio.sleep(30)
+    assert len({lease["spec"]["holderIdentity"] for lease in world.api.all("leases")}) == 2
+    world.restart(world.alive()[0])
+    await asyncio.sleep(3600)
+
+
+@race
 async def test_the_cas_visit_is_remembered_over_a_successor_and_a_handover(world):
     leader = await elect(world)
     first = order(world)

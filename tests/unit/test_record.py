@@ -206,6 +206,11 @@ REMOVED = replace(WRITTEN, touched=False, removal=Removal(NOW - 200, done=True))
 WITHDRAWING = {
     "a written value is removed": (WRITTEN, [], REMOVE),
     "so is one that only the journal tells of": (RECALLED, [], REMOVE),
+    "cert-manager's is looked for where cert-manager writes": (
+        replace(RECALLED, entry=replace(ENTRY, zone="")),
+        [],
+        Locate(WANTED, through_wildcard=True),
+    ),
     "one that was never sent needs no call": (JOURNALLED, [], DONE),
     "an add in the queue is called off": (
         replace(JOURNALLED, call=Call("add", NOW)),
@@ -237,7 +242,7 @@ WITHDRAWING = {
 
 @pytest.mark.parametrize(("memory", "peers", "then"), WITHDRAWING.values(), ids=WITHDRAWING)
 def test_withdrawing(memory, peers, then):
-    assert gist(record.withdraw(memory, ENTRY, Around(tuple(peers)), NOW)[1]) == then
+    assert gist(record.withdraw(memory, memory.entry, Around(tuple(peers)), NOW)[1]) == then
 
 
 STILL_TRYING, LEFT_BEHIND, BELIEVED_GONE = "still trying", "left behind", "believed gone"

@@ -72,9 +72,7 @@ class Dns01Edge:
         except Fault as fault:
             return fault.with_traceback(None)
         except ApiError as error:
-            refusal = explain_refusal(error)
-            # Forbidden is not gone: the right may come back, and the Secret with it.
-            return Fault(Reason.ACCESS_DENIED, refusal.message) if error.status == 403 else refusal
+            return self._refusal(action, error)
         account = self._loans[key].account if key in self._loans else None
         return await self._engine.execute(key, action, account, PROVIDER_QUEUE_PATIENCE)
 
@@ -115,6 +113,16 @@ class Dns01Edge:
                 self._accounts.give_back(old)
         loan = self._loans[key]
         return Access(loan.key, loan.account.capabilities, writes_once=bool(choice.webhook_group))
+
+    def _refusal(self, action: Dns01Action, error: ApiError) -> Fault:
+        if error.status != 403:
+            return explain_refusal(error)
+        namespace = action.choice.namespace if isinstance(action, Connect) and action.choice else ""
+        if namespace and self._term.cluster.is_gone(namespace):
+            message = f"The namespace {namespace} was deleted, and the provider's Secret with it."
+            return Fault(Reason.SECRET_MISSING, message)
+        # Forbidden is not gone: the right may come back, and the Secret with it.
+        return Fault(Reason.ACCESS_DENIED, explain_refusal(error).message)
 
     def _has_lease(self, key: str) -> bool:
         return self._term.leases.get(key) is not None
