@@ -15,12 +15,12 @@ class Ledger:
     def __init__(self, clock: Clock) -> None:
         self.memories: dict[Hashable, Dns01Memory] = {}
         self._clock = clock
-        self._keys_at: dict[str, dict[Hashable, None]] = {}
+        self._keys_at: dict[str, tuple[Hashable, ...]] = {}
         self._occupancy: dict[str, dict[str, Occupancy]] = {}
 
     def around(self, key: Hashable, memory: Dns01Memory) -> Around:
-        keys = {other: None for name in _names(memory) for other in self._keys_at.get(name, ())}
-        peers = tuple(self.memories[other] for other in keys if other != key)
+        keys = [k for name in _names(memory) for k in self._keys_at.get(name, ()) if k != key]
+        peers = tuple(map(self.memories.__getitem__, dict.fromkeys(keys))) if keys else ()
         occupancy = None
         if memory.wanted and memory.placed and memory.placed.slot:
             occupancy = self._occupancy.get(memory.placed.slot, {}).get(memory.wanted.realm)
@@ -30,11 +30,11 @@ class Ledger:
         if memory is (before := self.memories.get(key)) or not memory.wanted:
             return
         self.memories[key] = memory
-        names = _names(memory)
-        for name in names:
-            self._keys_at.setdefault(name, {})[key] = None
-        for name in _names(before) if before else ():
-            if name not in names:
+        names, former = _names(memory), _names(before) if before else ()
+        if names != former:
+            for name in set(names).difference(former):
+                self._keys_at[name] = (*self._keys_at.get(name, ()), key)
+            for name in set(former).difference(names):
                 self._leave(name, key)
         if (held := memory.occupancy) and held.name in names:
             by_realm = self._occupancy.setdefault(held.name, {})
@@ -58,15 +58,15 @@ class Ledger:
             self._leave(name, key)
 
     def _leave(self, name: str, key: Hashable) -> None:
-        del self._keys_at[name][key]
+        self._keys_at[name] = tuple(other for other in self._keys_at[name] if other != key)
         if not self._keys_at[name]:
             del self._keys_at[name]
             self._occupancy.pop(name, None)
 
 
-def _names(memory: Dns01Memory) -> dict[str, None]:
-    names = {memory.wanted.origin: None} if memory.wanted else {}
+def _names(memory: Dns01Memory) -> tuple[str, ...]:
+    names: tuple[str, ...] = (memory.wanted.origin,) if memory.wanted else ()
     for entry in (memory.entry, memory.placed):
-        if entry:
-            names[entry.name] = None
+        if entry and entry.name not in names:
+            names += (entry.name,)
     return names

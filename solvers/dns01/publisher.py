@@ -17,6 +17,8 @@ Save = Callable[[Entry], Awaitable[object]]
 class Publisher:
     """Calls must not overlap, but any of them may be cancelled."""
 
+    __slots__ = ("_clock", "_closed", "_engine", "_stored", "account", "memory")
+
     def __init__(self, engine: Engine, account: Account, memory: Dns01Memory) -> None:
         self.account = account
         self._engine, self._clock = engine, engine.clock

@@ -75,6 +75,7 @@ _HOPELESS = frozenset(
 # Only a refusal that the provider put a name to is sure to have changed nothing.
 _MAY_HAVE_LANDED = (Reason.PROVIDER_FAILED, Reason.PROVIDER_TIMEOUT)
 _WRONG_PLACE = (Reason.CREDENTIALS_REFUSED, Reason.ZONE_NOT_FOUND, Reason.RECORD_REJECTED)
+_NO_RETRY = Retry()
 FOR_PROVIDER = Waiting(Reason.PRESENTING, "Waiting for the DNS provider.", WRITE_POLL)
 
 
@@ -86,7 +87,7 @@ def recall(wanted: Wanted, entry: Entry) -> Dns01Memory:
 def configure(memory: Dns01Memory, wanted: Wanted) -> Dns01Memory:
     spread = replace(memory.spread, pause=None)
     return replace(
-        memory, wanted=wanted, placed=None, retry=Retry(), spread=spread, checked_at=None
+        memory, wanted=wanted, placed=None, retry=_NO_RETRY, spread=spread, checked_at=None
     )
 
 
@@ -136,7 +137,7 @@ def withdraw(
         removal = replace(removal, done=True, left_behind=retry.failure)
         return replace(memory, removal=removal, late_until=None), DONE
     if isinstance(step, Done):
-        memory = replace(memory, removal=replace(removal, done=True), retry=Retry())
+        memory = replace(memory, removal=replace(removal, done=True), retry=_NO_RETRY)
     return memory, step
 
 
@@ -147,7 +148,7 @@ def leave(memory: Dns01Memory, now: float) -> Dns01Memory:
     return replace(
         ca_cache.end_visit(memory, now),
         removal=Removal(now),
-        retry=Retry(),
+        retry=_NO_RETRY,
         placed=None,
         shown=None,
         checked_at=None,
@@ -164,7 +165,7 @@ def learn(memory: Dns01Memory, action: Dns01Action, result: object, now: Instant
     match result:
         case Access():
             if result != memory.access:
-                memory = replace(memory, access=result, retry=Retry(), refusals=0)
+                memory = replace(memory, access=result, retry=_NO_RETRY, refusals=0)
             return replace(memory, retry=replace(memory.retry, tried_at=now.steady))
         case Placement():
             return replace(memory, placed=result.entry, warning=result.warning)
@@ -187,7 +188,7 @@ def _write(memory: Dns01Memory, around: Around, now: float) -> Step:
         memory, step = _remove(memory, around, now, believes_dns=True)
         if not isinstance(step, Done):
             return memory, step
-        memory = replace(memory, touched=False, evidence=Evidence.NONE, retry=Retry(), shown=None)
+        memory = replace(memory, touched=False, evidence=Evidence.NONE, retry=_NO_RETRY, shown=None)
     memory, step = _reach_provider(memory, now)
     if not isinstance(step, Done):
         return memory, step
@@ -340,7 +341,7 @@ def _learn_call(
         if fault.reason in _WRONG_PLACE or (once and fault.reason is Reason.PROVIDER_FAILED):
             memory = replace(memory, refusals=memory.refusals + 1)
     if not fault:
-        return replace(memory, touched=False, retry=Retry())
+        return replace(memory, touched=False, retry=_NO_RETRY)
     if receipt.batch_size > 1 and fault.reason is not Reason.PROVIDER_THROTTLED:
         # One name may be to blame even if the provider does not say so. Smaller batches on each
         # retry free the others, and cost no extra calls while the provider is down.
@@ -365,7 +366,7 @@ def _written(memory: Dns01Memory, now: float, *, signalled: bool = False) -> Dns
         touched=True,
         evidence=Evidence.SEEN if memory.evidence is Evidence.SEEN else Evidence.TAKEN,
         spread=spread,
-        retry=Retry(),
+        retry=_NO_RETRY,
         placed=None,
         shown=None,
         turn_until=-math.inf,
@@ -404,7 +405,7 @@ def _reopen(memory: Dns01Memory) -> Dns01Memory:
         removal=None,
         written=False,
         spread=Spread(),
-        retry=Retry(),
+        retry=_NO_RETRY,
         placed=None,
         shown=None,
         sibling_wait=None,
