@@ -11,7 +11,7 @@ from solvers.model.challenge import Challenge, Source
 from solvers.model.dns01_options import Dns01Settings
 from solvers.model.dns_names import challenge_name
 from solvers.model.issuer import Issuer
-from solvers.model.journal import Dns01Entry, Entry, Journal, Phase
+from solvers.model.journal import Dns01Entry, Entry, Journal, Phase, blank
 from solvers.model.outcomes import DONE, Done, Failing, Instant, Waiting
 from solvers.model.reasons import Fault, Reason
 from solvers.model.settings import Settings
@@ -193,7 +193,8 @@ def clean_up(
     if isinstance(step, Done):
         return memory, step
     if successor and takes_over:
-        return memory, WriteJournal(_handed_to(successor[0], journal, entry))
+        # A new Challenge for the same value takes on the unfinished cleanup with the Lease.
+        return memory, WriteJournal(replace(blank(successor[0], journal.install), dns01=entry))
     if successor and not removal.done:
         key = hashlib.sha256(f"{successor[0].key} {journal.uid}".encode()).hexdigest()[:20]
         memory = replace(memory, removal=replace(removal, moved_to=key))
@@ -246,19 +247,3 @@ def _writes_the_same(successor: Challenge, issuer: Issuer, entry: Dns01Entry) ->
         choice = read_choice(successor.solver_config, issuer)
         return (successor.answer, choice) == (entry.record.value, entry.choice)
     return False
-
-
-def _handed_to(successor: Challenge, journal: Journal, entry: Dns01Entry) -> Journal:
-    """A new Challenge for the same value takes on the unfinished cleanup with the Lease."""
-    return Journal(
-        version=journal.version,
-        install=journal.install,
-        source=successor.source,
-        namespace=successor.namespace,
-        name=successor.name,
-        uid=successor.uid,
-        type=successor.type,
-        dns_name=successor.dns_name,
-        phase=Phase.PRESENTING,
-        dns01=entry,
-    )
