@@ -6,7 +6,6 @@ to another host), and no error quotes a URL, a header or a body that the caller 
 
 import asyncio
 import math
-import urllib.request
 from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -25,6 +24,8 @@ from providers.errors import (
     RecordRejected,
     Throttled,
 )
+from providers.net.proxies import proxy_for
+from providers.net.sessions import open_session
 from providers.races import pauses
 from providers.redact import excerpt
 from providers.unreachable import EGRESS, unreachable
@@ -34,10 +35,10 @@ __all__ = ["HttpReply", "RestProvider", "base_url", "header_value", "quoted", "r
 # Before each repeat of a request that a gateway failed. Longer outages get the caller's back-off.
 RETRY_PAUSES_SECONDS = (0.2, 1.0)
 MAX_BODY_BYTES = 4 * 1024 * 1024
+MAX_CONNECTIONS = 16
 MAX_PAGES = 50
 MAX_RETRY_AFTER_SECONDS = 3600
 TIMEOUT_SECONDS = 20
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 T = TypeVar("T")
 
@@ -104,10 +105,9 @@ class HttpClient:
     ) -> HttpReply:
         """Any status is a `HttpReply`; a failure to get one is a `ProviderError`."""
         if self._session is None:
-            # Not `trust_env`: besides the proxy variables it would lend out ~/.netrc.
-            self._session = aiohttp.ClientSession(
+            self._session = open_session(
+                connections=MAX_CONNECTIONS,
                 headers={"User-Agent": "acme-solver", "Accept": "application/json"},
-                cookie_jar=aiohttp.DummyCookieJar(),
             )
         target = URL(url)
         sent = dict(headers or {})
@@ -121,7 +121,7 @@ class HttpClient:
                 headers=sent,
                 data=form if json is None else msgspec.json.encode(json),
                 allow_redirects=False,
-                proxy=_proxy_for(target) if use_proxy else None,
+                proxy=proxy_for(str(target)) if use_proxy else None,
                 timeout=aiohttp.ClientTimeout(total=TIMEOUT_SECONDS),
             ) as response:
                 body = await self._read(response)
@@ -234,10 +234,3 @@ def _bounded(seconds: str | float | None) -> float | None:
     except ValueError:
         return None
     return min(wait, MAX_RETRY_AFTER_SECONDS) if wait > 0 else None
-
-
-def _proxy_for(url: URL) -> str | None:
-    proxy = urllib.request.getproxies().get(url.scheme)
-    if not proxy or url.host in _LOOPBACK or urllib.request.proxy_bypass(f"{url.host}:{url.port}"):
-        return None
-    return proxy if "://" in proxy else f"http://{proxy}"

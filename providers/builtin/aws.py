@@ -25,6 +25,7 @@ from providers.errors import (
     Throttled,
     ZoneNotFound,
 )
+from providers.net.proxies import proxy_for
 from providers.redact import excerpt
 from providers.unreachable import unreachable
 
@@ -164,9 +165,17 @@ class AwsIdentity:
         with _sessions_lock:
             return self._open(_shared_session(), service, config=config, **keys)
 
-    def _open(self, session: Any, service: str, **settings: object) -> Any:
-        endpoint = self._context.endpoints.get(service)
-        return session.client(service, self.region, endpoint_url=endpoint, **settings)
+    def _open(self, session: Any, service: str, config: SdkConfig, **keys: str) -> Any:
+        def through(proxy: str | None) -> Any:
+            proxies = SdkConfig(proxies={"http": proxy, "https": proxy} if proxy else {})
+            endpoint, merged = self._context.endpoints.get(service), config.merge(proxies)
+            return session.client(
+                service, self.region, endpoint_url=endpoint, config=merged, **keys
+            )
+
+        # Only a client knows its endpoint, and the SDK reads NO_PROXY its own way.
+        direct = through(None)
+        return through(proxy) if (proxy := proxy_for(direct.meta.endpoint_url)) else direct
 
 
 @cache

@@ -16,7 +16,7 @@ from dns.rdatatype import TXT
 from dns.rdtypes.ANY.TXT import TXT as TxtData
 from google.api_core import exceptions as api_errors
 from google.auth import exceptions as auth_errors
-from google.auth.transport.requests import AuthorizedSession
+from google.auth.transport.requests import AuthorizedSession, Request
 from google.cloud.dns import Client  # type: ignore[import-untyped]
 from google.oauth2 import service_account
 
@@ -33,6 +33,7 @@ from providers.errors import (
     Throttled,
     ZoneNotFound,
 )
+from providers.net.proxies import proxy_for
 from providers.races import pauses
 from providers.redact import excerpt
 from providers.txt_values import by_name, strings
@@ -138,7 +139,7 @@ class CloudDns(Provider[CloudDnsConfig]):
             if self._credentials is None:
                 self._credentials = ambient_credentials(Client.SCOPE)
             options = {"api_endpoint": self.context.endpoints.get("clouddns", "").rstrip("/")}
-            with _Session(self._credentials) as session:  # type: ignore[no-untyped-call]
+            with _Session(self._credentials) as session:
                 yield Client(self.config.project, self._credentials, session, None, options)
         except api_errors.GoogleAPICallError as error:
             raise _refusal(error) from None
@@ -158,7 +159,20 @@ class CloudDns(Provider[CloudDnsConfig]):
             raise unreachable("Google", error, "REQUESTS_CA_BUNDLE") from None
 
 
+class _ByOurProxyRules(requests.adapters.HTTPAdapter):
+    def send(self, request: requests.PreparedRequest, *arguments: Any, **settings: Any) -> Any:
+        settings["proxies"] = {"all": proxy} if (proxy := proxy_for(request.url or "")) else {}
+        return super().send(request, *arguments, **settings)
+
+
 class _Session(AuthorizedSession):
+    def __init__(self, credentials: Any) -> None:
+        for_tokens = requests.Session()
+        super().__init__(credentials, auth_request=Request(for_tokens))  # type: ignore[no-untyped-call]
+        for scheme in ("http://", "https://"):
+            self.mount(scheme, _ByOurProxyRules())
+            for_tokens.mount(scheme, _ByOurProxyRules())
+
     def request(self, *arguments: Any, **settings: Any) -> Any:
         """The library's fixed minute would outlast the caller's deadline."""
         settings["timeout"] = _TIMEOUT_SECONDS

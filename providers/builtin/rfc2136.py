@@ -4,7 +4,6 @@ import asyncio
 import base64
 import ipaddress
 import re
-import socket
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from urllib.parse import urlsplit
@@ -30,6 +29,7 @@ from providers.errors import (
     RecordRejected,
     ZoneNotFound,
 )
+from providers.net.names import server_addresses
 from providers.txt_values import strings
 
 _ALGORITHMS = {
@@ -102,14 +102,10 @@ class Rfc2136(Provider[Rfc2136Config]):
             yield chunk
 
     async def _addresses(self) -> list[str]:
-        with suppress(ValueError):
-            return [str(ipaddress.ip_address(self._host))]
         try:
-            loop = asyncio.get_running_loop()
-            found = await loop.getaddrinfo(self._host, self._port, type=socket.SOCK_DGRAM)
-        except (OSError, UnicodeError):
+            return await server_addresses(self._host)
+        except OSError:
             raise ProviderError(f"nameserver: {self._host} does not resolve.") from None
-        return list(dict.fromkeys(str(info[4][0]) for info in found))
 
     async def _stored_ttls(self, names: set[str], address: str) -> dict[str, int]:
         """As many as can be read: a server may take updates from us and yet refuse queries."""

@@ -8,20 +8,28 @@ from urllib.parse import urljoin
 from weakref import WeakValueDictionary
 
 import msgspec
+from yarl import URL
 
 from solvers.acme.jws import AccountKey
 from solvers.acme.replies import read_authorization, read_problem, read_retry_after
-from solvers.acme.wire import NoReply, Reply, Wire
+from solvers.acme.wire import Check, NoReply, Reply, Wire
 from solvers.clock import Clock
 from solvers.model.authorization import Authorization, CaError
 from solvers.model.reasons import Reason
 from solvers.model.text import timestamp
+from solvers.net.tenant import Slots
 
-# Let's Encrypt allows a burst of ten requests for a nonce.
-_CALLS_AT_ONCE = 8
+# Let's Encrypt allows a burst of ten requests for a nonce. Two are kept for namespaces with none.
+_CA_CALLS = {"shared": 6, "own": 1, "most": 8}
+# To hosts that only a Challenge names. They are apart, so that they take nothing from the CA's.
+_FOREIGN_CA_CALLS = {"shared": 4, "own": 1, "most": 64}
+# Pebble can be told to refuse half of all nonces.
 _NONCE_ATTEMPTS = 8
+# Enough for a vanity name, a scheme and a trailing slash.
 _DIRECTORY_REDIRECTS = 3
+# For a rate limit that names no time.
 _UNTIMED_RATE_LIMIT = 60.0
+# More than are ever between their accept and their verdict.
 _ACCEPTS_REMEMBERED = 4096
 
 
@@ -46,8 +54,9 @@ class AcmeClient:
         self._account_url = account_url
         self._clock = clock
         self._count = count
-        self._slots = asyncio.Semaphore(_CALLS_AT_ONCE)
-        self._nonces: deque[str] = deque(maxlen=_CALLS_AT_ONCE * 2)
+        self._slots = Slots(**_CA_CALLS)
+        self._foreign_slots = Slots(**_FOREIGN_CA_CALLS)
+        self._nonces: deque[str] = deque(maxlen=_CA_CALLS["most"] * 2)
         self._nonce_url = ""
         self._pause: tuple[float, Reason, str] | None = None
         self._accepted: OrderedDict[str, None] = OrderedDict()
@@ -55,7 +64,7 @@ class AcmeClient:
 
     async def authorization(self, url: str, challenge_url: str) -> Authorization:
         reply = await self._post("authorization", url, b"")
-        if reply.status in (404, 410) and "Replay-Nonce" not in reply.headers:
+        if reply.status in (404, 410) and "Replay-Nonce" not in reply.headers and self._is_ca(url):
             # A proxy says 404 too while the CA is down. Getting a new nonce shows that it is up.
             self._nonces.clear()
             reply = await self._post("authorization", url, b"")
@@ -69,8 +78,11 @@ class AcmeClient:
         except ValueError as error:
             raise _unavailable(str(error)) from None
 
-    async def accept(self, url: str, before_sending: Callable[[], None]) -> None:
-        """Tell the CA to validate. Challenges in two namespaces may share the URL."""
+    async def accept(self, url: str, before_sending: Check) -> None:
+        """Tell the CA to validate. Challenges in two namespaces may share the URL.
+
+        `before_sending` is called after every wait, just before each request. It may raise.
+        """
         turn = self._accepting.setdefault(url, asyncio.Lock())
         had_to_wait = turn.locked()
         async with turn:
@@ -92,28 +104,46 @@ class AcmeClient:
     async def close(self) -> None:
         await self._wire.close()
 
+    def _is_ca(self, url: str) -> bool:
+        """Whether the issuer vouches for the host. A Challenge's URLs may be a tenant's words."""
+        vouched = (self._directory_url, self._account_url, self._nonce_url)
+        return _origin(url) in set(map(_origin, vouched)) - {None}
+
     async def _post(
-        self, call: str, url: str, payload: bytes, before_sending: Callable[[], None] | None = None
+        self, call: str, url: str, payload: bytes, before_sending: Check | None = None
     ) -> Reply:
-        async with self._slots:
-            for _ in range(_NONCE_ATTEMPTS):
-                nonce = self._nonces.pop() if self._nonces else await self._new_nonce()
+        nonce = ""
+
+        def last_look() -> None:
+            try:
+                self._respect_pause()
                 if before_sending:
                     before_sending()
+            except Exception:
+                if at_ca:
+                    self._nonces.append(nonce)
+                raise
+
+        at_ca = self._is_ca(url)
+        async with (self._slots if at_ca else self._foreign_slots).slot(urgent=call == "accept"):
+            for _ in range(_NONCE_ATTEMPTS):
+                self._respect_pause()
+                nonce = nonce or (self._nonces.pop() if self._nonces else await self._new_nonce())
                 body = self.key.sign(self._account_url, url, nonce, payload)
-                reply = await self._send(call, "POST", url, body)
-                if fresh := reply.headers.get("Replay-Nonce"):
-                    self._nonces.append(fresh)
+                reply = await self._send(call, "POST", url, body, before_sending and last_look)
+                nonce = reply.headers.get("Replay-Nonce", "")
                 if reply.status != 400 or read_problem(reply).kind != "badNonce":
+                    if nonce and at_ca:
+                        self._nonces.append(nonce)
                     return reply
-                if not fresh:
+                if at_ca and not nonce:
                     self._nonces.clear()
         raise _unavailable("it refuses every nonce")
 
     async def _new_nonce(self) -> str:
         if not self._nonce_url:
             reply = await self._send("directory", "GET", self._directory_url)
-            # Followed here, so that the wire holds each hop to HTTPS.
+            # Followed here, so that no hop leaves HTTPS.
             url = self._directory_url
             for _ in range(_DIRECTORY_REDIRECTS):
                 if 300 <= reply.status < 400:
@@ -130,11 +160,20 @@ class AcmeClient:
             raise _unavailable(f"it gave no nonce (HTTP {reply.status})")
         return reply.headers["Replay-Nonce"]
 
-    async def _send(self, call: str, method: str, url: str, body: bytes | None = None) -> Reply:
-        """Raises for an outage or a rate limit, which pauses the whole account."""
+    async def _send(
+        self,
+        call: str,
+        method: str,
+        url: str,
+        body: bytes | None = None,
+        before_sending: Check | None = None,
+    ) -> Reply:
+        """Raises for an outage or a rate limit. The CA's own 503 or limit pauses the account."""
         self._respect_pause()
+        if self._directory_url.startswith("https://") and not url.startswith("https://"):
+            raise _unavailable("an address is not an https:// URL, as spec.acme.server is")
         try:
-            reply = await self._wire.send(method, url, body)
+            reply = await self._wire.send(method, url, body, before_sending)
         except NoReply as cause:
             self._count(call, "error")
             error = _unavailable(str(cause))
@@ -157,7 +196,9 @@ class AcmeClient:
             until = timestamp(math.ceil(self._clock.now() + wait))
             message = f"The CA asks us to wait ({_describe(reply)}). The next try is at {until}."
             ends = self._clock.monotonic() + wait
-            if self._pause is None or self._pause[0] < ends:
+            # Let's Encrypt puts Retry-After on every 500, which concerns one request alone.
+            for_all = (limited or reply.status == 503) and (method != "POST" or self._is_ca(url))
+            if for_all and (self._pause is None or self._pause[0] < ends):
                 self._pause = (ends, reason, message)
             error = CaError(reason, message, wait)
         error.may_have_landed = call == "accept" and not limited
@@ -179,6 +220,15 @@ class AcmeClient:
             )
             error.disowned = reply.status in (400, 401, 403) and bool(read_problem(reply).kind)
             raise error
+
+
+def _origin(url: str) -> tuple[str, int | None] | None:
+    # By the parser that will send the request, so that the two cannot disagree.
+    try:
+        parsed = URL(url)
+        return (parsed.raw_host.lower(), parsed.port) if parsed.raw_host else None
+    except ValueError:
+        return None
 
 
 def _describe(reply: Reply) -> str:

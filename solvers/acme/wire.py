@@ -1,16 +1,24 @@
-"""HTTPS to a CA: verified, bounded in size and time, and through the proxy if one is set."""
+"""HTTP to a CA: verified, bounded in size and time, and through the proxy if one is set."""
 
-import ssl
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cache
 from typing import Protocol
 from urllib.parse import urlsplit
-from urllib.request import getproxies_environment
 
 import aiohttp
+from aiohttp.connector import Connection
 
+from providers.net import tls
+from providers.net.proxies import proxy_for
+from providers.net.sessions import open_session
+
+Check = Callable[[], None]
+
+_BEFORE_SENDING: ContextVar[Check | None] = ContextVar("before_sending")
+# An authorization takes a kilobyte or two.
 _MAX_BODY_BYTES = 1 << 20
+# Let's Encrypt can take many seconds under load.
 _TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=10)
 
 
@@ -30,53 +38,49 @@ class NoReply(Exception):
 
 
 class Wire(Protocol):
-    async def send(self, method: str, url: str, body: bytes | None = None) -> Reply: ...
+    async def send(
+        self, method: str, url: str, body: bytes | None = None, before_sending: Check | None = None
+    ) -> Reply:
+        """`before_sending` is called once there is a connection. If it raises, nothing is sent."""
 
     async def close(self) -> None: ...
 
 
-@cache
-def _system_roots() -> ssl.SSLContext:
-    return ssl.create_default_context()
-
-
-def _trusting(pem: str) -> ssl.SSLContext:
-    """Accepts the bundles that cert-manager does, such as an intermediate alone."""
-    context = ssl.create_default_context(cadata=pem)
-    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-    return context
+class _CheckedRequest(aiohttp.ClientRequest):
+    async def send(self, conn: Connection) -> aiohttp.ClientResponse:
+        if before_sending := _BEFORE_SENDING.get():
+            try:
+                before_sending()
+            except Exception:
+                # Kept open, or a set-up that is always slow would outlast every check.
+                conn.release()
+                raise
+        return await super().send(conn)
 
 
 class HttpsWire:
     def __init__(self, ca_bundle: bytes, skip_verify: bool) -> None:
         """A bundle replaces the system's roots. Raises ValueError if it is not PEM."""
-        tls: ssl.SSLContext | bool = False
-        if not skip_verify:
-            try:
-                pem = ca_bundle.decode("ascii", "ignore")
-                tls = _trusting(pem) if pem else _system_roots()
-            except ssl.SSLError:
-                raise ValueError("it holds no PEM certificate") from None
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(ssl=tls),
+        self._session = open_session(
+            tls.unverified() if skip_verify else tls.trusting(ca_bundle) if ca_bundle else None,
             timeout=_TIMEOUT,
             headers={"User-Agent": "acme-solver", "Accept-Encoding": "identity"},
             auto_decompress=False,
-            cookie_jar=aiohttp.DummyCookieJar(),
-            # When on, it costs each request a trip to a thread.
-            trust_env="https" in getproxies_environment(),
+            request_class=_CheckedRequest,
         )
 
-    async def send(self, method: str, url: str, body: bytes | None = None) -> Reply:
-        if not url.startswith("https://") or self._session.closed:
-            raise NoReply("its address is not an https:// URL", sent=False)
+    async def send(
+        self, method: str, url: str, body: bytes | None = None, before_sending: Check | None = None
+    ) -> Reply:
+        if not url.startswith(("https://", "http://")) or self._session.closed:
+            raise NoReply("its address is not an https:// or http:// URL", sent=False)
+        _BEFORE_SENDING.set(before_sending)
         headers = {"Content-Type": "application/jose+json"} if body else {}
         try:
             # step-ca compares it with the signed URL, and aiohttp would drop `:443` and capitals.
             headers["Host"] = urlsplit(url).netloc.rpartition("@")[2]
             async with self._session.request(
-                method, url, data=body, headers=headers, allow_redirects=False
+                method, url, data=body, headers=headers, allow_redirects=False, proxy=proxy_for(url)
             ) as reply:
                 content = bytearray()
                 async for chunk in reply.content.iter_any():
@@ -95,6 +99,8 @@ class HttpsWire:
             raise NoReply("it did not answer in time") from None
         except (aiohttp.ClientError, OSError):
             raise NoReply("the connection broke") from None
+        finally:
+            _BEFORE_SENDING.set(None)
 
     async def close(self) -> None:
         await self._session.close()

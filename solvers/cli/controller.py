@@ -28,7 +28,8 @@ def command(**flags: Any) -> None:
         from solvers import logs
     from solvers.controller import process
     from solvers.http01.sockets import ListenError
-    from solvers.kube.connection import ConfigUnusable, load_credentials
+    from solvers.kube.connection import load_credentials
+    from solvers.kube.errors import ConfigUnusable
 
     async def main() -> None:
         credentials = await load_credentials(flags["kubeconfig"])

@@ -55,8 +55,8 @@ def inspect(
 
     from solvers import logs
     from solvers.diagnosis.reader import Reader, token_subject
-    from solvers.kube.connection import ConfigUnusable, connect, load_credentials
-    from solvers.kube.errors import ApiError
+    from solvers.kube.connection import connect, load_credentials
+    from solvers.kube.errors import ApiError, ConfigUnusable
     from solvers.model.text import printable
 
     async def run() -> T:

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Mapping, Sequence
 from functools import partial
-from weakref import WeakValueDictionary
 
 import msgspec
 
@@ -21,11 +20,12 @@ from solvers.kube.secrets import Secrets
 from solvers.model.journal import Choice
 from solvers.model.reasons import Fault, Reason
 from solvers.model.settings import Settings
+from solvers.net.tenant import Slots
 
 SecretValues = Mapping[SecretRef, bytes]
 
-# A webhook that hangs must not hold every connection to the API server.
-_CALLS_PER_WEBHOOK = 4
+# Each holds a connection to the API server, for a minute if the webhook hangs.
+_WEBHOOK_CALLS = {"shared": 4, "own": 4, "most": 256}
 _TOKEN_SECONDS = 600
 _TOKEN_TIMEOUT = 60
 
@@ -46,7 +46,7 @@ class Clients:
         self._secrets = secrets
         self._settings = settings
         self._runtime = Runtime()
-        self._turns: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
+        self._webhook_slots = Slots(**_WEBHOOK_CALLS)
         # A runtime of their own, so that the name stays free for a plugin.
         webhooks = Runtime()
         self._webhooks = {
@@ -99,9 +99,13 @@ class Clients:
         )
         try:
             if group := choice.webhook_group:
-                turns = self._turns.setdefault(group, asyncio.Semaphore(_CALLS_PER_WEBHOOK))
                 config = WebhookConfig(
-                    self._api, turns, group, choice.provider, choice.namespace, choice.config
+                    self._api,
+                    self._webhook_slots,
+                    group,
+                    choice.provider,
+                    choice.namespace,
+                    choice.config,
                 )
                 return await driver.open(config, context)
             return await driver.open_issuer(choice.config, values, context)

@@ -1,10 +1,14 @@
 """One question to one server: UDP, then TCP after truncation or silence; or HTTPS."""
 
 import asyncio
+import math
 import socket
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from contextlib import suppress
+from weakref import WeakValueDictionary
 
 import aiohttp
+import dns.asyncbackend
 import dns.asyncquery
 import dns.exception
 import dns.flags
@@ -13,17 +17,26 @@ import dns.message
 import dns.rcode
 from dns.rdatatype import RdataType
 
+from providers.net.names import server_addresses
+from providers.net.proxies import proxy_for
+from providers.net.sessions import open_session
 from solvers.clock import Clock
-from solvers.dns01 import udp
 from solvers.model.dns01_options import Server
+from solvers.net.open_files import socket_slots
+from solvers.net.tenant import TENANT, Slots
 
+# One lost datagram costs a second.
 _UDP_TIMEOUTS = (1.0, 2.0)
+# For TCP and HTTPS, which need a handshake first.
 _STREAM_TIMEOUT = 4.0
 # A server that has gone silent is still asked every time, but is not waited for.
 _SILENT_TIMEOUT = 0.3
+# Then it gets a whole wait again, in case it is only slow.
 _SILENT_FOR = 60.0
-_QUESTIONS_PER_SERVER = 32
-_SERVERS_REMEMBERED = 1024
+# A burst larger than this overflows a server's socket buffer or meets its rate limit.
+_QUESTIONS_PER_SERVER = {"shared": 32, "own": 4, "most": 128}
+# Tenants choose the servers, so their number needs a bound.
+_SILENT_SERVERS_REMEMBERED = 1024
 _MAX_MESSAGE = 65_535
 _DNS_MESSAGE = "application/dns-message"
 
@@ -32,45 +45,35 @@ class NoAnswer(Exception):
     """The server gave nothing that can be used. The text is stable and holds none of its bytes."""
 
 
-@dataclass(slots=True)
-class _Peer:
-    turns: asyncio.Semaphore = field(
-        default_factory=lambda: asyncio.Semaphore(_QUESTIONS_PER_SERVER)
-    )
-    silent_until: float = 0.0
-
-
 class Transport:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._peers: dict[Server, _Peer] = {}
+        self._sockets = socket_slots()
+        self._turns: WeakValueDictionary[Server, Slots] = WeakValueDictionary()
+        # For each tenant, since a resolver is silent only about the names whose servers are.
+        self._silent_until: dict[tuple[str, Server], float] = {}
         self._https: aiohttp.ClientSession | None = None
 
     def is_silent(self, server: Server) -> bool:
-        peer = self._peers.get(server)
-        return peer is not None and self._clock.monotonic() < peer.silent_until
+        return self._clock.monotonic() < self._silent_until.get((TENANT.get(), server), -math.inf)
 
     async def ask(
         self, server: Server, name: str, rdtype: RdataType, *, recurse: bool
     ) -> dns.message.Message:
         """A reply whose code is NOERROR or NXDOMAIN."""
-        if server not in self._peers:
-            if len(self._peers) >= _SERVERS_REMEMBERED:
-                del self._peers[next(iter(self._peers))]
-            self._peers[server] = _Peer()
-        peer = self._peers[server]
-        async with peer.turns:
+        if (turns := self._turns.get(server)) is None:
+            turns = self._turns[server] = Slots(**_QUESTIONS_PER_SERVER)
+        async with turns.slot(), self._sockets.slot():
             try:
                 reply = await self._exchange(server, name, rdtype, dns.flags.RD if recurse else 0)
             except (dns.exception.Timeout, OSError, EOFError, aiohttp.ClientError) as error:
-                if not self.is_silent(server):
-                    peer.silent_until = self._clock.monotonic() + _SILENT_FOR
+                self._note_silence(server)
                 if isinstance(error, aiohttp.ClientSSLError):
                     raise NoAnswer(f"{server} has no trusted certificate") from error
                 raise NoAnswer(f"{server} does not answer") from error
             except dns.exception.DNSException as error:
                 raise NoAnswer(f"{server} gives no well-formed answer") from error
-        peer.silent_until = 0.0
+        self._silent_until.pop((TENANT.get(), server), None)
         if reply.rcode() not in (dns.rcode.NOERROR, dns.rcode.NXDOMAIN):
             raise NoAnswer(f"{server} answers {dns.rcode.to_text(reply.rcode())}")
         return reply
@@ -79,15 +82,22 @@ class Transport:
         if self._https:
             await self._https.close()
 
+    def _note_silence(self, server: Server) -> None:
+        if not self.is_silent(server):
+            self._silent_until[TENANT.get(), server] = self._clock.monotonic() + _SILENT_FOR
+        if len(self._silent_until) > _SILENT_SERVERS_REMEMBERED:
+            del self._silent_until[next(iter(self._silent_until))]
+
     async def _exchange(
         self, server: Server, name: str, rdtype: RdataType, flags: int
     ) -> dns.message.Message:
         if server.is_https:
             return await self._post(server, dns.message.make_query(name, rdtype, flags=flags))
-        address = await _address_of(server)
+        address = min(await server_addresses(server.host), key=lambda found: ":" in found)
         silent = self.is_silent(server)
         timeouts = (_SILENT_TIMEOUT,) if silent else _UDP_TIMEOUTS
-        reply = await udp.ask((address, server.port), name, rdtype, flags, timeouts)
+        query = dns.message.make_query(name, rdtype, use_edns=0, flags=flags)
+        reply = await _over_udp(query, (address, server.port), timeouts)
         # An old server answers FORMERR to EDNS, which TCP has no need of.
         if reply and reply.rcode() != dns.rcode.FORMERR:
             return reply
@@ -97,13 +107,13 @@ class Transport:
 
     async def _post(self, server: Server, query: dns.message.Message) -> dns.message.Message:
         if self._https is None:
-            self._https = aiohttp.ClientSession(
+            self._https = open_session(
                 timeout=aiohttp.ClientTimeout(total=_STREAM_TIMEOUT),
-                cookie_jar=aiohttp.DummyCookieJar(),
                 headers={"Content-Type": _DNS_MESSAGE, "Accept": _DNS_MESSAGE},
-                trust_env=True,
             )
-        post = self._https.post(server.host, data=query.to_wire(), allow_redirects=False)
+        post = self._https.post(
+            server.host, data=query.to_wire(), allow_redirects=False, proxy=proxy_for(server.host)
+        )
         async with post as response:
             if response.status != 200:
                 raise NoAnswer(f"{server} answers HTTP {response.status}")
@@ -118,9 +128,22 @@ class Transport:
         return reply
 
 
-async def _address_of(server: Server) -> str:
-    if dns.inet.is_address(server.host):
-        return server.host
-    loop = asyncio.get_running_loop()
-    found = await loop.getaddrinfo(server.host, server.port, type=socket.SOCK_DGRAM)
-    return str(min(found, key=lambda info: info[0] != socket.AF_INET)[4][0])
+async def _over_udp(
+    query: dns.message.Message, server: tuple[str, int], timeouts: Sequence[float]
+) -> dns.message.Message | None:
+    """Send once for each timeout. None means that TCP must be tried."""
+    backend = dns.asyncbackend.get_backend("asyncio")
+    family = socket.AF_INET6 if ":" in server[0] else socket.AF_INET
+    with suppress(OSError, dns.message.Truncated):
+        # Connected, so that a closed port is known at once and no stranger's datagram is read.
+        opening = backend.make_socket(family, socket.SOCK_DGRAM, 0, None, server)  # type: ignore[no-untyped-call]
+        async with await opening as sock:
+            for timeout in timeouts:
+                await dns.asyncquery.send_udp(sock, query, None)
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(timeout):
+                        reply, *_ = await dns.asyncquery.receive_udp(
+                            sock, ignore_trailing=True, raise_on_truncation=True
+                        )
+                    return reply if query.is_response(reply) else None
+    return None

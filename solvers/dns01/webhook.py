@@ -1,6 +1,5 @@
 """cert-manager's webhook solvers as a provider, called through the API server's aggregation."""
 
-import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -17,11 +16,12 @@ from providers.errors import (
 )
 from solvers.kube.api import Api
 from solvers.kube.errors import ApiError
+from solvers.net.tenant import TENANT, Slots
 
 
 class WebhookConfig(Config):
     api: Api
-    turns: asyncio.Semaphore
+    slots: Slots
     group: str
     solver: str
     namespace: str
@@ -72,7 +72,9 @@ class Webhook(Provider[WebhookConfig]):
             "request": request,
         }
         try:
-            async with config.turns:
+            # A ClusterIssuer's calls are made for many tenants.
+            tenant = self.context.tenant or TENANT.get()
+            async with config.slots.slot((tenant, config.group)):
                 path = f"/apis/{config.group}/v1alpha1/{config.solver}"
                 reply = await config.api.post(path, payload)
             response = msgspec.json.decode(reply, type=_Payload).response

@@ -15,6 +15,8 @@ from urllib.parse import SplitResult, unquote
 
 import h11
 
+from providers.net import tls
+
 # Let's Encrypt refuses a body of this size or more.
 BODY_LIMIT = 128
 _HEADER_LIMIT = 64 * 1024
@@ -42,6 +44,7 @@ class FetchFailed(Exception):
 @dataclass(frozen=True, slots=True)
 class Dial:
     host: str
+    """An IP address."""
     port: int
     proxy_protocol: bool = False
     proxy: SplitResult | None = None
@@ -56,14 +59,8 @@ class Page:
     """Only of a 200, and cut at BODY_LIMIT."""
 
 
-@cache
-def _unverified_tls() -> ssl.SSLContext:
-    # The site has no certificate yet, so the CA checks none either.
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.check_hostname = False
-    context.verify_mode = ssl.CERT_NONE
-    context.minimum_version = ssl.TLSVersion.TLSv1_2
-    return context
+# The site has no certificate yet, so the CA checks none either.
+_unverified_tls = cache(tls.unverified)
 
 
 async def fetch(url: SplitResult, dial: Dial, timeout: float) -> Page:

@@ -8,10 +8,12 @@ import asyncio
 import ipaddress
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from urllib.parse import SplitResult, quote, urljoin, urlsplit
-from urllib.request import getproxies_environment, proxy_bypass
 
+from providers.net.names import server_addresses
+from providers.net.proxies import proxy_for
 from solvers.clock import Clock
 from solvers.http01.addresses import Resolver
 from solvers.http01.fetch import BODY_LIMIT, Dial, Failure, FetchFailed, Page, fetch
@@ -20,6 +22,7 @@ from solvers.http01.sockets import host_and_port
 from solvers.model.challenge import is_ip_address
 from solvers.model.http01_options import Detour
 from solvers.model.reasons import CheckFailed, Fault, Reason
+from solvers.net.open_files import socket_slots
 
 # With one replica in three lagging, thirty probes all miss it five times in a million.
 _WAVES = 3
@@ -54,24 +57,33 @@ class SelfCheck:
         self.resolver = Resolver(nameservers)
         self._ports = {"http": http_port, "https": https_port}
         self._timeout = timeout
-        self._proxies = getproxies_environment()
+        self._sockets = socket_slots()
 
     async def run(self, name: str, token: str, answer: str, detour: Detour) -> Fault | None:
         """Raises `CheckFailed`. Returns a warning if some address could not be tried."""
         run = _Run(urlsplit(challenge_url(name, token)), answer.encode(), detour)
         try:
-            dials = await self._dials(run, run.url)
+            async with self._sockets.slot():
+                dials = await self._dials(run, run.url)
             results = await asyncio.gather(*(self._probe(run, dial) for dial in dials))
             good = [dial for dial, failure in zip(dials, results, strict=True) if not failure]
-            failures = sorted(filter(None, results), key=lambda failure: failure.inconclusive)
-            if failures and not (good and failures[0].inconclusive):
-                raise failures[0]
+            failures = [(d, failure) for d, failure in zip(dials, results, strict=True) if failure]
+            fatal = [failure for dial, failure in failures if not _spared(dial, failure, good)]
+            if fatal:
+                raise min(fatal, key=lambda failure: failure.inconclusive)
             await self._probe_many(run, good)
         except CheckFailed as failure:
             failure.addresses = run.resolved.get(name, ())
             raise
         if not failures and not run.unroutable:
             return None
+        if closed := [_shown(dial) for dial, failure in failures if not failure.inconclusive]:
+            return Fault(
+                Reason.ADDRESS_FAMILY_UNCHECKED,
+                f"{name} serves the token over IPv4, but not at {closed[0]}, where no connection "
+                "can be made. Let's Encrypt then falls back to IPv4; another CA may not. Open that "
+                "port, or remove the AAAA record.",
+            )
         return Fault(
             Reason.ADDRESS_FAMILY_UNCHECKED,
             f"Some addresses of {name}, or of where it redirects, cannot be reached from here and "
@@ -95,7 +107,8 @@ class SelfCheck:
         url, visited = run.url, {run.url}
         where = f"{_shown(dial)} for {run.url.hostname}"
         try:
-            async with asyncio.timeout(self._timeout * 2):
+            # The wait for a socket is ours, and must not count against the site.
+            async with self._sockets.slot(), asyncio.timeout(self._timeout * 2):
                 page = await fetch(url, dial, self._timeout)
                 while page.status in _REDIRECTS:
                     url = _redirect_target(url, page, visited)
@@ -122,23 +135,34 @@ class SelfCheck:
                 run.unroutable.add(dial.host)
         return await fetch(url, last, self._timeout)
 
-    def _proxy_for(self, url: SplitResult) -> str | None:
-        host = url.hostname or ""
-        if url.scheme not in self._proxies or (is_ip_address(host) and not _may_be_a_site(host)):
-            return None
-        return None if proxy_bypass(url.netloc) else self._proxies[url.scheme]
+    async def _through_proxy(self, run: _Run, proxy_url: str) -> list[Dial]:
+        proxy = urlsplit(proxy_url)
+        if proxy_url not in run.resolved:
+            with suppress(OSError):
+                run.resolved[proxy_url] = await server_addresses(proxy.hostname or "")
+        if proxy.scheme != "http" or proxy_url not in run.resolved:
+            raise CheckFailed(
+                Reason.PORT_UNREACHABLE,
+                "The controller's HTTP proxy has no address, or its URL is not http://. Correct "
+                "HTTP_PROXY and HTTPS_PROXY, or add the name to NO_PROXY.",
+            )
+        # A proxy is one server, however many addresses it has, and IPv4 is the surer way to it.
+        address = min(run.resolved[proxy_url], key=lambda address: ":" in address)
+        return [Dial(address, proxy.port or 80, proxy=proxy)]
 
     async def _dials(self, run: _Run, url: SplitResult) -> list[Dial]:
         host, port = url.hostname or "", self._ports[url.scheme]
         own_site = host == run.url.hostname
-        if own_site and run.detour.host:
+        if detoured := own_site and bool(run.detour.host):
             host = run.detour.host
             port = run.detour.port if run.detour.port and url.scheme == "http" else port
-        elif (proxy_url := self._proxy_for(url)) is not None:
-            proxy = urlsplit(proxy_url if "://" in proxy_url else f"http://{proxy_url}")
-            return [Dial(proxy.hostname or "", proxy.port or 80, proxy=proxy)]
+        elif (not is_ip_address(host) or _may_be_a_site(host)) and (
+            proxy_url := proxy_for(url.geturl())
+        ):
+            return await self._through_proxy(run, proxy_url)
         if host not in run.resolved:
-            run.resolved[host] = (await self.resolver.addresses(host))[:_MAX_ADDRESSES]
+            found = await self.resolver.addresses(host, local=detoured)
+            run.resolved[host] = found[:_MAX_ADDRESSES]
         usable = [address for address in run.resolved[host] if _may_be_a_site(address)]
         if usable:
             return [Dial(ip, port, own_site and run.detour.proxy_protocol) for ip in usable]
@@ -149,6 +173,15 @@ class SelfCheck:
             f"{host} has no usable A or AAAA record, or the controller's resolver fails. Point it "
             "at your ingress, or set --acme-http01-solver-nameservers to a public resolver.",
         )
+
+
+def _spared(dial: Dial, failure: CheckFailed, good: list[Dial]) -> bool:
+    """Whether the CA can be expected to succeed all the same."""
+    if failure.inconclusive:
+        return bool(good)
+    # It starts again over IPv4 after any failure to connect, and after no other.
+    has_ipv4 = any(":" not in other.host for other in good)
+    return has_ipv4 and ":" in dial.host and failure.reason is Reason.PORT_UNREACHABLE
 
 
 def _may_be_our_network(failure: Failure, dial: Dial) -> bool:

@@ -1,98 +1,170 @@
-"""Configuration, authentication and transport, from kubernetes-asyncio.
+"""The connection to an API server. kubernetes-asyncio finds the address and the credentials.
 
 Its models, watch and retries are not used: they have no timeouts, never relist, and cost a
 hundred times the CPU of decoding into slim structs.
 """
 
+import asyncio
+import math
 import os
+import ssl
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager
-from dataclasses import dataclass
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
-from urllib.request import getproxies_environment
 
 import aiohttp
-import yaml
+from multidict import CIMultiDict
+from yarl import URL
 
+from providers.net import tls
+from providers.net.proxies import proxy_for
+from providers.net.sessions import open_session
+from solvers.kube import kubeconfig, login
 from solvers.kube.api import SLOW_CALL_SECONDS, refusal
-from solvers.kube.errors import ApiError
+from solvers.kube.errors import ApiError, ConfigUnusable
 from solvers.kube.slim_import import without_generated_classes
 from solvers.model.resources import FIELD_MANAGER
+from solvers.model.text import printable
 
 with without_generated_classes():
     from kubernetes_asyncio import config
     from kubernetes_asyncio.client import Configuration
-    from kubernetes_asyncio.client.rest import RESTClientObject
     from kubernetes_asyncio.config.kube_config import KubeConfigLoader
 
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+# An admission webhook may take 30 s, and its refusal says more than a timeout would.
 _REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=35, sock_connect=5)
 _SLOW_TIMEOUT = aiohttp.ClientTimeout(total=SLOW_CALL_SECONDS + 5, sock_connect=5)
 _WATCH_TIMEOUT = aiohttp.ClientTimeout(sock_connect=5)
+# Every call under way is refused when a token expires, and one login serves them all.
 _RELOGIN_SECONDS = 10
 
 
-class ConfigUnusable(Exception):
-    """There is no way to reach a cluster. The message says what to change."""
-
-
-@dataclass
 class Credentials:
-    configuration: Configuration
+    """Where the API server is, and who we are there."""
+
     namespace: str
     """The pod's own namespace, or that of the kubeconfig's context."""
-    loader: KubeConfigLoader | None = None
-    _loaded_at: float = 0.0
+    server: str
+    proxy: str | None
+    tls: ssl.SSLContext
 
-    @property
-    def in_cluster(self) -> bool:
-        return self.loader is None
+    def __init__(self, paths: str | None, context: str | None) -> None:
+        """No `paths` means the pod's identity."""
+        self.configuration = Configuration()
+        self.in_cluster = paths is None
+        self._paths, self._context = paths, context
+        self._impersonation: list[tuple[str, str]] = []
+        self._login: asyncio.Task[None] | None = None
+        self._logged_in_at = -math.inf
 
-    async def headers(self) -> dict[str, str]:
+    async def load(self) -> None:
+        with self._as_unusable():
+            found = await self._find()
+            self.server = _server_url(str(found.host))
+            self.proxy = found.proxy or proxy_for(self.server)
+            if self.proxy and not self.proxy.startswith(("http://", "https://")):
+                raise ValueError("its proxy is not http:// or https://; SOCKS is not supported")
+            self.tls = _trust(found)
+            self._adopt(found)
+
+    async def headers(self) -> CIMultiDict[str]:
         settings = await self.configuration.auth_settings()
-        return {item["key"]: item["value"] for item in settings.values() if item["value"]}
+        own = [(item["key"], item["value"].strip()) for item in settings.values() if item["value"]]
+        return CIMultiDict(own + self._impersonation)
 
     async def renew(self) -> None:
-        """Run the kubeconfig's login again; the library does so only once."""
-        if self.loader and time.monotonic() - self._loaded_at > _RELOGIN_SECONDS:
-            self._loaded_at = time.monotonic()
-            await self.loader.load_and_set(self.configuration)
+        """Read the kubeconfig and log in again. Raises `ConfigUnusable`."""
+        if self.in_cluster:
+            return
+        idle = self._login is None or self._login.done()
+        if self._login is None or (
+            idle and time.monotonic() > self._logged_in_at + _RELOGIN_SECONDS
+        ):
+            self._login = asyncio.create_task(self._log_in_again())
+        # A plugin that is prompting must outlive the timeout of the call that started it.
+        await asyncio.shield(self._login)
+
+    async def _log_in_again(self) -> None:
+        try:
+            with self._as_unusable():
+                self._adopt(await self._find())
+        finally:
+            self._logged_in_at = time.monotonic()
+
+    async def _find(self) -> Configuration:
+        found = Configuration()
+        if self._paths is None:
+            config.load_incluster_config(found)
+            self.namespace = _own_namespace()
+            return found
+        # Kept, so that a later `kubectl config use-context` sends no other cluster's token here.
+        selection = kubeconfig.select(self._paths, self._context)
+        self.namespace, self._context = selection.namespace, selection.context
+        self._impersonation = login.impersonation(selection.user)
+        only = {
+            "contexts": [{"name": "only", "context": {"cluster": "only", "user": "only"}}],
+            "clusters": [{"name": "only", "cluster": selection.cluster}],
+            "users": [{"name": "only", "user": await login.logged_in(selection)}],
+        }
+        await KubeConfigLoader(only, "only").load_and_set(found)
+        return found
+
+    def _adopt(self, found: Configuration) -> None:
+        if found.cert_file:
+            try:
+                self.tls.load_cert_chain(found.cert_file, found.key_file, password="")
+            except ssl.SSLError:
+                raise ValueError("its client certificate and key are not a PEM pair") from None
+        self.configuration = found
+
+    @contextmanager
+    def _as_unusable(self) -> Iterator[None]:
+        try:
+            yield
+        except (config.ConfigException, OSError, ValueError, TypeError, LookupError) as error:
+            raise ConfigUnusable(
+                f"Cannot use {self._paths or 'the ServiceAccount of this pod'}: "
+                f"{printable(str(error), 500)}. Name a kubeconfig with --kubeconfig or $KUBECONFIG."
+            ) from None
 
 
-async def load_credentials(kubeconfig: str | None, context: str | None = None) -> Credentials:
+async def load_credentials(path: str | None, context: str | None = None) -> Credentials:
     """From the given file, else $KUBECONFIG, else the pod's identity, else ~/.kube/config."""
-    configuration = Configuration()
-    # Limited by the transport instead, where watches do not count.
-    configuration.connection_pool_maxsize = 0
-    # When on, it costs each request a trip to a thread.
-    configuration.trust_env = "https" in getproxies_environment()
-    path = kubeconfig or os.environ.get("KUBECONFIG")
-    try:
-        if not path and not context and "KUBERNETES_SERVICE_HOST" in os.environ:
-            config.load_incluster_config(configuration)
-            return Credentials(configuration, _own_namespace())
-        path = path or "~/.kube/config"
-        loader = await config.load_kube_config(path, context, configuration, persist_config=False)
-    except (config.ConfigException, yaml.YAMLError, OSError, ValueError, TypeError) as error:
-        # A YAML error quotes the line, which may hold a token.
-        cause = "it is not valid YAML" if isinstance(error, yaml.YAMLError) else error
-        raise ConfigUnusable(
-            f"Cannot use {path or 'the ServiceAccount of this pod'}: {cause}. "
-            "Name a kubeconfig with --kubeconfig or $KUBECONFIG."
-        ) from None
-    namespace = (loader.current_context or {}).get("context", {}).get("namespace", "default")
-    return Credentials(configuration, namespace, loader)
+    path = path or os.environ.get("KUBECONFIG")
+    in_pod = not context and "KUBERNETES_SERVICE_HOST" in os.environ
+    credentials = Credentials(path or (None if in_pod else "~/.kube/config"), context)
+    await credentials.load()
+    return credentials
 
 
 def _own_namespace() -> str:
     return _OWN_NAMESPACE.read_text().strip()
 
 
+def _server_url(host: str) -> str:
+    with suppress(ValueError):
+        if (url := URL(host)).host and url.scheme in ("http", "https"):
+            return host.rstrip("/")
+    raise ValueError("its server is not a URL that begins with https:// or http://")
+
+
+def _trust(found: Configuration) -> ssl.SSLContext:
+    if not found.verify_ssl:
+        return tls.unverified()
+    if not found.ssl_ca_cert:
+        return tls.trusting()
+    try:
+        return tls.trusting(Path(found.ssl_ca_cert).read_bytes())
+    except ValueError:
+        raise ValueError("its certificate-authority holds no PEM certificate") from None
+
+
 class HttpTransport:
-    def __init__(self, credentials: Credentials, client: RESTClientObject) -> None:
+    def __init__(self, credentials: Credentials, session: aiohttp.ClientSession) -> None:
         self._credentials = credentials
-        self._client = client
+        self._session = session
 
     async def request(
         self, method: str, path: str, query: Mapping[str, str], body: bytes | None = None
@@ -122,22 +194,18 @@ class HttpTransport:
         body: bytes | None,
         timeout: aiohttp.ClientTimeout,
     ) -> aiohttp.ClientResponse:
-        configuration = self._credentials.configuration
-        headers = await self._credentials.headers() | {
-            "Accept": "application/json",
-            "Content-Type": f"application/{'merge-patch+' if method == 'PATCH' else ''}json",
-            "User-Agent": FIELD_MANAGER,
-        }
-        # The library's own request() would encode the body a second time.
-        reply = await self._client.pool_manager.request(
+        credentials = self._credentials
+        headers = await credentials.headers()
+        headers["Content-Type"] = f"application/{'merge-patch+' if method == 'PATCH' else ''}json"
+        reply = await self._session.request(
             method,
-            str(configuration.host).rstrip("/") + path,
+            credentials.server + path,
             params=query,
             data=body,
             headers=headers,
             timeout=timeout,
-            proxy=configuration.proxy,
-            server_hostname=configuration.tls_server_name,
+            proxy=credentials.proxy,
+            server_hostname=credentials.configuration.tls_server_name,
             allow_redirects=False,
         )
         if reply.status < 300:
@@ -145,18 +213,19 @@ class HttpTransport:
         async with reply:
             error = refusal(reply.status, await reply.read())
         if reply.status == 401:
-            await self._credentials.renew()
+            try:
+                await credentials.renew()
+            except ConfigUnusable as cause:
+                raise ApiError(401, f"{error.message}. {cause}") from None
         raise error
 
 
 @asynccontextmanager
 async def connect(credentials: Credentials) -> AsyncIterator[HttpTransport]:
     """A transport with a connection pool of its own."""
-    client = RESTClientObject(credentials.configuration)
-    try:
-        yield HttpTransport(credentials, client)
-    finally:
-        await client.close()
+    headers = {"Accept": "application/json", "User-Agent": FIELD_MANAGER}
+    async with open_session(credentials.tls, headers=headers) as session:
+        yield HttpTransport(credentials, session)
 
 
 @contextmanager

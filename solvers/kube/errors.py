@@ -12,3 +12,7 @@ class ApiError(Exception):
 
 class Conflict(ApiError):
     """What the caller saw is out of date. It is routine: read again and decide again."""
+
+
+class ConfigUnusable(Exception):
+    """There is no way to reach a cluster. The message says what to change."""

@@ -75,10 +75,15 @@ def _bounded(value: Any) -> Any:
     if isinstance(value, tuple):
         return tuple(map(_bounded, value[:_CACHED_ITEMS]))
     if isinstance(value, dict):
-        return {name: _whole_or_cut(field) for name, field in value.items()}
+        return {name: _whole_or_cut(_by_parts(field)) for name, field in value.items()}
     if isinstance(value, str) and len(value) > _CACHED_TEXT_LENGTH:
         return value[:_CACHED_TEXT_LENGTH] + CUT
     return value
+
+
+def _by_parts(field: object) -> object:
+    # A solver's selector may list thousands of names, and the rest must outlive its loss.
+    return {k: _whole_or_cut(v) for k, v in field.items()} if isinstance(field, dict) else field
 
 
 def _whole_or_cut(field: object) -> object:

@@ -144,8 +144,8 @@ class Challenge:
             raise _malformed("key", "it must be 1 to 512 base64url characters and dots")
         if self.source is Source.CERT_MANAGER:
             for name, url in (("url", self.url), ("authorizationURL", self.authorization_url)):
-                if not url.startswith("https://") or not url.isprintable():
-                    raise _malformed(name, "it must be an https:// URL")
+                if not url.startswith(("https://", "http://")) or not url.isprintable():
+                    raise _malformed(name, "it must be an https:// or http:// URL")
         _ = self.solver_config, self.wait_instead_of_check
 
 

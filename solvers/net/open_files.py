@@ -1,9 +1,13 @@
 """The process's limit of open files, and the share of it that tenants' sockets may take."""
 
-import resource
+import sys
 from contextlib import suppress
 
 from solvers.net.tenant import Slots
+
+# The commands that inspect a cluster run on Windows too.
+if sys.platform != "win32":
+    import resource
 
 # For systems that claim to have no hard limit, and then refuse a higher one than this.
 _FILES_WITHOUT_HARD_LIMIT = 10_240
@@ -21,6 +25,6 @@ def raise_limit() -> None:
 
 def socket_slots() -> Slots:
     """For one kind of short-lived socket. A single tenant can hold a quarter of them."""
-    soft, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    soft = 512 if sys.platform == "win32" else resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     most = max(32, min(_MOST_SOCKETS_OF_A_KIND, soft // 4))
     return Slots(shared=most // 4, own=most // 32, most=most)

@@ -4,6 +4,8 @@ import pytest
 
 from tests.fakes.webhook_solver import WebhookSolver
 from tests.integration.dns01_tools import QUICK
+from tests.lab.issuer import Issuer
+from tests.lab.waiting import eventually
 
 
 @pytest.fixture
@@ -66,3 +68,20 @@ async def test_each_way_that_a_webhook_call_fails_is_named_with_its_remedy(
     misnamed = await issuer.order(solver=webhook.solver(solverName="other"))
     assert f"v1alpha1.{webhook.group}" in await misnamed.reason("ProviderUnavailable")
     await order.issued()
+
+
+async def test_one_tenants_hanging_calls_delay_no_other_tenant_of_the_webhook(
+    tenant, new_tenant, install, webhook, new_issuer, api_proxy, embed
+):
+    await install.grant(other := await new_tenant(), webhookGroups=[webhook.group])
+    hold = api_proxy.hold("create bind", times=None, when=lambda call: b"hangs" in call.body)
+    await embed(via=api_proxy)
+    for number in range(6):
+        issuer = await new_issuer(webhook.solver(config={"hangs": number}), annotations=QUICK)
+        await issuer.order()
+    await eventually(lambda: hold.hits >= 4)
+
+    healthy = await Issuer.create(other, webhook.solver(), annotations=QUICK)
+    await (await healthy.order()).valid(timeout=30)
+
+    assert hold.hits == 4

@@ -4,10 +4,10 @@ import asyncio
 import ssl
 import subprocess
 
-import aiohttp.connector
 import pytest
 from aiohttp import web
 
+from providers.net import sessions
 from solvers.model.reasons import Reason
 from tests.fakes.dns_relay import Relay
 from tests.lab.bind import Bind, free_port
@@ -263,7 +263,7 @@ async def test_recursive_only_mode_over_https_contacts_nothing_else(
 ):
     url, resolver, certificate = doh
     trusting = ssl.create_default_context(cafile=certificate)
-    monkeypatch.setattr(aiohttp.connector, "_SSL_CONTEXT_VERIFIED", trusting)
+    monkeypatch.setattr(sessions, "system_roots", lambda: trusting)
     publication = rig.open(
         f"{label()}.far.test", nameservers=(url,), recursive_only=True, follow_cnames=True
     )

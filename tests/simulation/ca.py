@@ -118,9 +118,11 @@ class CaWire:
     def __init__(self, replica):
         self._replica = replica
 
-    async def send(self, method, url, body=None):
+    async def send(self, method, url, body=None, before_sending=None):
         replica, world = self._replica, self._replica.world
         call = partial(replica.call, "ca", failures=_FAILURES, way_back=world.ca.reply_takes)
+        if before_sending:
+            before_sending()
         if method != "POST":
             directory = encode({"newNonce": f"{URL}/nonce"})
             return await call(f"GET {url}", lambda: Reply(200, _NONCE, directory))

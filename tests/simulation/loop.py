@@ -4,7 +4,6 @@ A task or callback belongs to the process in the `PROCESS` variable of its conte
 """
 
 import asyncio
-import socket
 from collections import deque
 from contextvars import ContextVar, copy_context
 from heapq import heappop, heappush
@@ -103,8 +102,6 @@ class VirtualLoop(asyncio.AbstractEventLoop):
         return task
 
     def run_in_executor(self, executor, function, *arguments):
-        if function is socket.getaddrinfo:
-            return self.create_task(PROCESS.get().getaddrinfo(executor, arguments[0]))
         future = self.create_future()
         future.set_result(function(*arguments))
         return future

@@ -47,6 +47,11 @@ class Network:
         return Page(status, body=body.encode())
 
 
+async def look_up(name, nameservers):
+    """In place of `solvers.http01.addresses.look_up`."""
+    return await PROCESS.get().world.network.addresses(name)
+
+
 async def fetch(url, dial, timeout):
     """In place of `solvers.http01.fetch.fetch`."""
     replica, token, page = PROCESS.get(), url.path.removeprefix(PATH), None

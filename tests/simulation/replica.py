@@ -1,7 +1,6 @@
 """One process of the real controller, and what becomes of each call that it makes."""
 
 import asyncio
-import socket
 from contextvars import Context
 from dataclasses import dataclass
 
@@ -16,7 +15,6 @@ from tests.simulation.loop import PROCESS
 PATIENCE = 30.0
 """After this long with no answer, a caller gives up. Its request may still land."""
 
-_DEFAULT_THREADS = 6
 _ELECTION_POLL = 6.0
 _LATEST_TIMER = 10.0
 
@@ -47,7 +45,6 @@ class Replica:
         self.watches_held_until = {}
         self.feeds = []
         self.started_at = self.thawed_at = world.loop.now
-        self._threads = {}
         context = Context()
         context.run(PROCESS.set, self)
         self.controller = Controller(
@@ -70,18 +67,6 @@ class Replica:
         self.thawed_at = self.world.loop.now + seconds
         self.world.loop.freeze(self)
         self.world.loop.after(seconds, self.world.loop.thaw, self)
-
-    async def getaddrinfo(self, executor, name):
-        """It holds one of the executor's threads to its end, even if its caller gives up."""
-
-        async def in_thread():
-            size = executor._max_workers if executor else _DEFAULT_THREADS
-            async with self._threads.setdefault(executor, asyncio.Semaphore(size)):
-                return await self.world.network.addresses(name)
-
-        if not (addresses := await asyncio.shield(in_thread())):
-            raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
-        return [(socket.AF_INET, socket.SOCK_STREAM, 0, "", (each, 0)) for each in addresses]
 
     async def call(self, service, what, effect, failures, way_back=0.0, hangs_for=0.0):
         """What `effect` returns or raises when the request lands, unless a fault comes between."""

@@ -11,7 +11,7 @@ from providers.host import registry
 from providers.host.isolation import Lane
 from solvers.acme import registration
 from solvers.dns01 import engine
-from solvers.http01 import probe
+from solvers.http01 import addresses, probe
 from tests.simulation import network
 from tests.simulation.dns_services import PROVIDERS
 from tests.simulation.guarantees import RUNS
@@ -55,6 +55,7 @@ def stand_ins():
     swaps = [
         patch.object(registration, "AccountKey", _Key),
         patch.object(probe, "fetch", network.fetch),
+        patch.object(addresses, "look_up", network.look_up),
         patch.object(engine, "Transport", Questions),
         patch.object(registry, "find", _find_provider),
         patch.object(Lane, "run", lambda lane, call, blocking: lane._on_loop(call)),

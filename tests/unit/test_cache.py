@@ -110,11 +110,18 @@ async def test_a_list_overrules_a_history_that_reached_the_same_versions(cache):
 
 
 def test_an_oversized_field_is_cut_and_its_siblings_stay():
-    spec = {"token": "kept", "solver": {"http01": "x" * 40_000}, "key": "x" * 40_000}
+    solver = {"selector": {"dnsNames": ["www.example.test"] * 4000}, "http01": {"ingress": {}}}
+    spec = {"token": "kept", "solver": solver, "key": "x" * 40_000}
+    spec["issuerRef"] = dict.fromkeys(map(str, range(9000)), "x")
     cache = Cache(kinds.CHALLENGE)
     cache.learn(ChallengeObject(pod(1).metadata, spec, ChallengeStatus(reason="x" * 40_000)))
     (held,) = cache
-    assert held.spec == {"token": "kept", "solver": {CUT: {}}, "key": CUT}
+    assert held.spec == {
+        "token": "kept",
+        "solver": solver | {"selector": {CUT: {}}},
+        "key": CUT,
+        "issuerRef": {CUT: {}},
+    }
     assert len(held.status.reason) < 3000
 
 

@@ -7,9 +7,12 @@ from contextlib import suppress
 import pytest
 
 from solvers.clock import Clock
+from solvers.http01 import addresses, probe
+from solvers.http01.fetch import Page
 from solvers.http01.probe import SelfCheck
 from solvers.model.http01_options import Detour
 from solvers.model.reasons import CheckFailed, Reason
+from solvers.net.tenant import TENANT
 
 KEY = "token.thumbprint"
 
@@ -124,3 +127,56 @@ async def test_it_goes_through_the_http_proxy_of_the_environment(check):
     assert await check(lambda _: page(), proxy_login="user:p%40ss") is None
     assert check.requests[0].startswith("GET http://site.test/.well-known/acme-challenge/token ")
     assert base64.b64encode(b"user:p@ss").decode() in check.requests[0]
+
+
+@pytest.mark.parametrize(
+    ("serving", "others", "passes"),
+    [
+        ("127.0.0.1", ["::1"], True),
+        ("::1", ["127.0.0.1"], False),
+        ("127.0.0.1", ["127.0.0.2"], False),
+    ],
+    ids=["IPv6 refuses", "IPv4 refuses", "one of two IPv4 addresses refuses"],
+)
+async def test_a_refusal_is_only_a_warning_where_the_ca_falls_back(
+    monkeypatch, serving, others, passes
+):
+    async def serve(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(page())
+        writer.close()
+
+    async def look_up(*_):
+        return [serving, *others]
+
+    monkeypatch.setattr(addresses, "look_up", look_up)
+    monkeypatch.setenv("NO_PROXY", "*")
+    async with await asyncio.start_server(serve, serving, 0) as server:
+        check = SelfCheck(Clock(), http_port=server.sockets[0].getsockname()[1])
+        if passes:
+            warning = await check.run("site.test", "token", KEY, Detour())
+            assert warning.reason is Reason.ADDRESS_FAMILY_UNCHECKED
+            assert "falls back to IPv4" in warning.message
+        else:
+            with pytest.raises(CheckFailed, match="refuses the connection"):
+                await check.run("site.test", "token", KEY, Detour())
+
+
+async def test_sites_that_hang_take_only_their_own_tenants_sockets(monkeypatch):
+    async def fetch(url, dial, timeout):
+        if "hang" in url.path:
+            hanging.append(dial)
+            await asyncio.Event().wait()
+        return Page(200, body=KEY.encode())
+
+    async def run(tenant, token):
+        TENANT.set(tenant)
+        return await check.run("127.0.0.1", token, KEY, Detour())
+
+    hanging, check = [], SelfCheck(Clock())
+    monkeypatch.setattr(probe, "fetch", fetch)
+    stuck = [asyncio.create_task(run("a", "hang")) for _ in range(1100)]
+    assert await asyncio.create_task(run("b", "token")) is None
+    assert 0 < len(hanging) <= 256
+    for task in stuck:
+        task.cancel()

@@ -189,6 +189,8 @@ def _checked_options(name: str, config: Config) -> dict[str, object]:
 def worker_environment() -> dict[str, str]:
     return {
         **{key: value for key, value in os.environ.items() if _INHERITED.fullmatch(key)},
+        # Its HTTP libraries know Go's `*.example.com` only as `.example.com`.
+        **{k: v.replace("*.", ".") for k, v in os.environ.items() if k.lower() == "no_proxy"},
         "PYTHONPATH": os.pathsep.join(path for path in sys.path if Path(path).is_absolute()),
         # Unset, it would be looked up, and ~/.netrc, ~/.aws and ~/.oci found.
         "HOME": os.devnull,

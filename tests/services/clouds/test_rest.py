@@ -9,6 +9,7 @@ from aiohttp.test_utils import RawTestServer
 
 from providers import CredentialsRefused, ProviderError, RecordRejected, Throttled, rest
 from providers.errors import ProviderTimeout
+from providers.net import sessions
 from providers.redact import Redactor
 from tests.lab.bind import free_port
 
@@ -71,19 +72,24 @@ async def test_a_slow_answer_is_a_timeout(client, serve, monkeypatch):
 
 
 async def test_the_proxy_variables_are_obeyed(client, serve, monkeypatch):
-    proxy, service = await serve(text="proxy"), await serve(ELSEWHERE, text="direct")
+    async def loopback(_):
+        return ["127.0.0.1"]
+
+    monkeypatch.setattr(sessions, "server_addresses", loopback)
+    proxy, service = await serve(text="proxy"), await serve(text="direct")
+    url = f"http://api.service.test:{service.port}"
     monkeypatch.setenv("http_proxy", f"http://me:word@127.0.0.1:{proxy.port}")
-    assert (await client.request("GET", service.url)).body == b"proxy"
+    assert (await client.request("GET", url)).body == b"proxy"
     assert proxy.seen[0].headers["Proxy-Authorization"][6:] == base64.b64encode(b"me:word").decode()
-    assert (await client.request("GET", service.url, use_proxy=False)).body == b"direct"
-    monkeypatch.setenv("no_proxy", f"example.test,{ELSEWHERE}")
-    assert (await client.request("GET", service.url)).body == b"direct"
+    assert (await client.request("GET", url, use_proxy=False)).body == b"direct"
+    monkeypatch.setenv("no_proxy", "example.test,*.service.test")
+    assert (await client.request("GET", url)).body == b"direct"
 
 
 async def test_an_unreachable_proxys_password_is_not_shown(client, monkeypatch):
     monkeypatch.setenv("http_proxy", f"http://me:hidden@127.0.0.1:{free_port()}")
-    with pytest.raises(ProviderError, match=f"Cannot reach Service at {ELSEWHERE}") as caught:
-        await client.request("GET", f"http://{ELSEWHERE}:{free_port()}/?key=hidden")
+    with pytest.raises(ProviderError, match=r"Cannot reach Service at service\.test") as caught:
+        await client.request("GET", "http://service.test/?key=hidden")
     assert "hidden" not in str(caught.value)
 
 

@@ -3,14 +3,17 @@
 import json
 import os
 import re
+import socket
 import ssl
 from contextlib import suppress
 
-import aiohttp
 import pytest
 from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 
 from providers import ProviderError
+from providers.net import sessions
+from providers.net.tls import trusting
 from tests.fakes.clouddns import FakeCloudDns
 from tests.provider_tools import ZONE, record
 from tests.standalone_rig import self_signed
@@ -76,8 +79,32 @@ async def test_an_untrusted_certificate_is_refused_with_a_remedy_that_works(
     assert seen == []
 
     monkeypatch.setenv(re.search(r"named by (\w+)", str(refusal.value))[1], str(chain))
-    # aiohttp reads the variable on import, so a real process needs a restart.
-    monkeypatch.setattr(aiohttp.connector, "_SSL_CONTEXT_VERIFIED", ssl.create_default_context())
+    # The roots are read once, so a real process needs a restart.
+    monkeypatch.setattr(sessions, "system_roots", trusting)
     with suppress(ProviderError):
         await add()
     assert seen
+
+
+@pytest.mark.parametrize("provider", ["cloudflare", "route53", "clouddns"])
+@pytest.mark.parametrize("exempt", [False, True])
+async def test_every_http_library_reads_no_proxy_as_go_does(
+    provider, exempt, open_issuer, monkeypatch
+):
+    async def note(request):
+        proxied.append(request.raw_path.startswith("http://"))
+        return web.Response(status=403)
+
+    proxied, look_up = [], socket.getaddrinfo
+    monkeypatch.setattr(
+        socket, "getaddrinfo", lambda _, *rest, **k: look_up("127.0.0.1", *rest, **k)
+    )
+    async with RawTestServer(note, host="127.0.0.1") as server:
+        monkeypatch.setenv("HTTP_PROXY", f"http://127.0.0.1:{server.port}")
+        monkeypatch.setenv("NO_PROXY", "*.service.test" if exempt else "*.other.test")
+        url = f"http://api.service.test:{server.port}"
+        names = ("cloudflare", "route53", "sts", "clouddns", "google-token")
+        client = await open_issuer(provider, settings(provider, url), dict.fromkeys(names, url))
+        with pytest.raises(ProviderError):
+            await client.add(ZONE, [record()])
+    assert set(proxied) == {not exempt}
