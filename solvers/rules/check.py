@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from solvers.http01 import pod_status
 from solvers.model import limits
-from solvers.model.actions import Announce, Delete, Diagnose, Probe
+from solvers.model.actions import Announce, Delete, Diagnose, Probe, Relabel
 from solvers.model.http01_options import Http01Settings
 from solvers.model.journal import Http01Entry
 from solvers.model.outcomes import DONE, Failing, Instant, Waiting
@@ -42,6 +42,9 @@ def learn(memory: CheckMemory, result: Result, now: Instant) -> CheckMemory:
     match result.action, result.error:
         case Delete(), _:
             return _disturbed(memory, now.steady)
+        case Relabel(), _:
+            # A pod without its labels is no endpoint, though it answers until the ingress drops it.
+            return replace(memory, repaired_at=now.steady)
         case Probe(), None:
             return replace(memory, failing_since=None, passing_since=memory.passing_since or now)
         case Probe(), CheckFailed(after_a_pass=after_a_pass):
@@ -80,7 +83,7 @@ def require_calm(work: Work, memory: CheckMemory) -> Next:
         for what, slot in ((route, entry.route), ("Service", entry.service)):
             if slot.losses > 1:
                 return pods.keeps_losing(what, slot, left)
-        return Waiting(Reason.PRESENTING, "The Service or route was put back.", left)
+        return Waiting(Reason.PRESENTING, "A solver object was repaired.", left)
     ends = min(
         memory.disturbed_at + limits.INGRESS_LAG,
         memory.disturbed_since + limits.LONGEST_WAIT_FOR_DUPLICATES,

@@ -372,6 +372,15 @@ async def test_the_ingress_gets_time_to_take_up_a_strangers_pod_with_our_labels(
 
 
 @race
+async def test_the_ingress_gets_time_to_notice_that_a_pod_lost_its_labels_and_got_them_back(world):
+    world.ingress.lags = (2,)
+    authorization, _ = await _during_the_check(world)
+    (pod,) = world.api.all("pods")
+    world.api.change("pods", pod, {"metadata": {"labels": None}})
+    assert 2.9 < await _seconds_until_accepted(world, authorization) < 10
+
+
+@race
 async def test_strangers_that_never_stop_coming_hold_the_accept_for_half_a_minute(world):
     # With stale endpoints the check itself would rightly fail.
     world.ingress.lags = (0,)
