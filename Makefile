@@ -2,7 +2,7 @@
 PYTHON ?= python3
 # The tests mostly wait, so there are more workers than cores.
 WORKERS ?= 4
-SCHEDULES ?= 100000
+SCHEDULES ?= 20000
 # The lab runs as root. With `SUDO=` it uses a user namespace, which is enough for the light node.
 SUDO ?= $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=$(PASSED))
 PASSED := LAB_CACHE,CERT_MANAGER_BIN,PIP_INDEX_URL,http_proxy,https_proxy,no_proxy

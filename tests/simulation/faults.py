@@ -15,6 +15,7 @@ class Faults:
         self.struck = []
         self.traps = []
         """Each sees every call, and is dropped once it returns true."""
+        self.at_next_good_probe = []
         self._world = world
         self._planned = []
         self._calls_to_go = 0
@@ -152,6 +153,30 @@ def upset_next_outside_write(world):
     world.faults.later(30, world.faults.traps.clear)
 
 
+def lose_reply_to_accept(world):
+    def trap(call):
+        if struck := call.what.startswith("accept"):
+            lose_reply(world, call)
+        return struck
+
+    world.faults.traps.append(trap)
+    world.faults.later(30, world.faults.traps.clear)
+
+
+def upset_next_check(world):
+    """A check and its accept take a fraction of a second, which other faults would seldom hit."""
+
+    def strike():
+        fault = world.random.choice(_SPOILERS)
+        world.note("FAULT", fault.__name__)
+        world.faults.later(world.random.choice((0, 0.03, 0.09, 0.3)), fault, world)
+        if world.random.random() < 0.5:
+            world.faults.slow_down("api", 1, 0.9)
+
+    world.faults.at_next_good_probe.append(strike)
+    world.faults.later(30, world.faults.at_next_good_probe.clear)
+
+
 def pause(world):
     if replica := world.some_replica():
         replica.pause(world.faults.lasts(world.random.choice((5, 45, 75, _LATEST))))
@@ -199,6 +224,15 @@ def hold_watches(world, replica=None):
 def hold_all_watches(world):
     for replica in world.alive():
         hold_watches(world, replica)
+
+
+def hand_over_to_a_laggard(world):
+    """The next leader has yet to hear of some of the work that the last one began."""
+    for replica in world.alive():
+        if replica is not world.journals.leader:
+            hold_watches(world, replica)
+    world.order()
+    world.faults.later(world.random.choice((0.3, 2)), roll_out, world)
 
 
 def drop_watch_events(world):
@@ -302,6 +336,8 @@ GENERAL = (
     limit_ca_rate,
     hold_watches,
     hold_all_watches,
+    hand_over_to_a_laggard,
+    lose_reply_to_accept,
     drop_watch_events,
     silence_watches,
     restart_api_server,
@@ -317,17 +353,20 @@ GENERAL = (
     meddling.share_token,
     meddling.order_another,
 )
-OF_HTTP01 = (
+_SPOILERS = (
     meddling.evict_pod,
     meddling.lose_node,
     meddling.delete_solver_object,
+    meddling.delete_solver_object,
     meddling.strip_labels,
+    meddling.misdirect,
     meddling.take_the_name,
     meddling.duplicate,
     meddling.duplicate,
-    meddling.edit_shared_ingress,
+    meddling.add_stranger,
     meddling.revert_shared_ingress,
 )
+OF_HTTP01 = (*_SPOILERS, meddling.edit_shared_ingress, upset_next_check, upset_next_check)
 OF_DNS01 = (
     meddling.wipe_record,
     meddling.lose_credentials,

@@ -3,7 +3,10 @@
 import math
 from dataclasses import replace
 
-from tests.simulation.cluster import PATH, SOLVER_OBJECTS, is_serving, owner, uid
+from msgspec.json import decode, encode
+
+from solvers.http01.objects import DOMAIN_LABEL
+from tests.simulation.cluster import PATH, SOLVER_OBJECTS, is_serving, owner, paths, uid
 from tests.simulation.issuers import SHARED_INGRESS, site_path
 
 RIVAL = "cert-manager-challenges"
@@ -44,6 +47,17 @@ def strip_labels(world):
         world.api.change(plural, obj, {"metadata": {"labels": None}})
 
 
+def misdirect(world):
+    """Our Service or route stays, and is changed to lead elsewhere."""
+    plural, obj = _victim(world, ("services", "ingresses", "httproutes"))
+    if plural == "services":
+        world.api.change(plural, obj, {"spec": {"selector": {DOMAIN_LABEL: "other"}}})
+    elif obj:
+        service = next(paths(obj))[2]
+        spec = decode(encode(obj["spec"]).replace(service.encode(), b"other"))
+        world.api.change(plural, obj, {"spec": spec})
+
+
 def _copy(world, plural, obj, **metadata):
     metadata = {name: obj["metadata"].get(name, {}) for name in ("namespace", "labels")} | metadata
     authorization = world.issuers.requests[owner(obj)].authorization
@@ -73,6 +87,14 @@ def duplicate(world):
                     labels={name: value for name, value in labels if "cert-manager" in name},
                     ownerReferences=obj["metadata"]["ownerReferences"],
                 )
+
+
+def add_stranger(world):
+    """A pod with no owner, which our Service selects for a while."""
+    if pod := _victim(world, ["pods"])[1]:
+        stranger = _copy(world, "pods", pod, name=f"stranger-{world.api.next_uid}")
+        world.cluster.start_pod(stranger)
+        world.faults.later(world.random.choice((5, 30)), world.api.delete, "pods", stranger, 0)
 
 
 def edit_shared_ingress(world):

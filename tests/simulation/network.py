@@ -44,6 +44,8 @@ class Network:
         answers = world.ingress.answers(host, token)
         self._turns[token] += 1
         status, body = answers[self._turns[token] % len(answers)]
+        if status == 200 and world.faults.at_next_good_probe:
+            world.faults.at_next_good_probe.pop()()
         return Page(status, body=body.encode())
 
 

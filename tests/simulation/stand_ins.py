@@ -10,13 +10,12 @@ from unittest.mock import patch
 from providers.host import registry
 from providers.host.isolation import Lane
 from solvers.acme import registration
-from solvers.dns01 import engine
+from solvers.dns01.transport import Transport
 from solvers.http01 import addresses, probe
-from tests.simulation import network
+from tests.simulation import network, zone
 from tests.simulation.dns_services import PROVIDERS
 from tests.simulation.guarantees import RUNS
 from tests.simulation.loop import PROCESS
-from tests.simulation.zone import Questions
 
 
 class _Key:
@@ -54,9 +53,9 @@ def stand_ins():
     state = random.getstate()
     swaps = [
         patch.object(registration, "AccountKey", _Key),
-        patch.object(probe, "fetch", network.fetch),
         patch.object(addresses, "look_up", network.look_up),
-        patch.object(engine, "Transport", Questions),
+        patch.object(probe, "fetch", network.fetch),
+        patch.object(Transport, "_exchange", zone.exchange),
         patch.object(registry, "find", _find_provider),
         patch.object(Lane, "run", lambda lane, call, blocking: lane._on_loop(call)),
         patch("secrets.token_hex", lambda size: random.randbytes(size).hex()),

@@ -8,12 +8,12 @@ import asyncio
 from collections import defaultdict
 from functools import lru_cache
 
+import dns.exception
 import dns.flags
 import dns.message
 import dns.rrset
 from dns.rdatatype import NS, TXT, A
 
-from solvers.dns01.transport import NoAnswer
 from tests.simulation.loop import PROCESS
 
 APEX = "example.test"
@@ -56,32 +56,21 @@ class Zone:
         self.history[name].append((self._world.loop.now, values))
 
 
-class Questions:
-    """In place of `solvers.dns01.transport.Transport`."""
-
-    def __init__(self, clock):
-        self._replica = PROCESS.get()
-
-    def is_silent(self, server):
-        return False
-
-    async def ask(self, server, name, rdtype, *, recurse):
-        replica = self._replica
-        world, zone = replica.world, replica.world.zone
-        unanswered = world.obstructs("unanswered_names", name.removeprefix("_acme-challenge."))
-        if unanswered or world.faults.is_down("dns"):
-            await asyncio.sleep(_QUESTION_TIMEOUT)
-            raise NoAnswer(f"{server} does not answer")
-        if rdtype != TXT:
-            return _reply(name, rdtype, ())
-        asked_at = world.loop.now
-        values = zone.values(name, zone.lags[SERVERS.index(server.host)])
-        await asyncio.sleep(zone.reachable_in)
-        world.accepts.on_txt_answer(replica, server.host, name, values, asked_at)
-        return _reply(name, rdtype, values)
-
-    async def close(self):
-        pass
+async def exchange(transport, server, name, rdtype, flags):
+    """In place of the one exchange of `solvers.dns01.transport.Transport`."""
+    replica = PROCESS.get()
+    world, zone = replica.world, replica.world.zone
+    unanswered = world.obstructs("unanswered_names", name.removeprefix("_acme-challenge."))
+    if unanswered or world.faults.is_down("dns"):
+        await asyncio.sleep(_QUESTION_TIMEOUT)
+        raise dns.exception.Timeout
+    if rdtype != TXT:
+        return _reply(name, rdtype, ())
+    asked_at = world.loop.now
+    values = zone.values(name, zone.lags[SERVERS.index(server.host)])
+    await asyncio.sleep(zone.reachable_in)
+    world.accepts.on_txt_answer(replica, server.host, name, values, asked_at)
+    return _reply(name, rdtype, values)
 
 
 @lru_cache(4096)

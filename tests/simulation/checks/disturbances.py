@@ -60,7 +60,8 @@ class Disturbances:
         request = world.issuers.requests.get(owner(obj))
         authorization = request.authorization if request else self.strangers[uid(obj)]
         if plural != "pods":
-            what, lingers = None if new else "went", True
+            stays = new and (not old or old["spec"] == new["spec"])
+            what, lingers = None if stays else "changed" if new else "went", True
         elif _is_endpoint(old) and not _is_endpoint(new):
             # A pod that has only lost its labels answers until the ingress drops it.
             what, lingers = "went", bool(new) and is_serving(new)

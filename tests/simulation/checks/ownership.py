@@ -102,8 +102,7 @@ class Ownership:
             return
         if (before := journal_in(old)).get("phase") in _IN_HAND:
             is_live = world.issuers.is_live(world.issuers.requests[before["uid"]])
-            evictable = len(world.issuers.requests) > world.settings.max_parked  # RELEASED
-            if is_live and journal_in(new).get("phase") not in _IN_HAND and not evictable:
+            if is_live and journal_in(new).get("phase") not in _IN_HAND:
                 self._fail(NOTHING_TOUCHED, f"the work of the live {before['uid']} is torn down")
 
 

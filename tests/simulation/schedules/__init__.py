@@ -4,13 +4,14 @@ from tests.simulation.schedules import blindness, lasting, leftovers, neighbours
 
 # Each with its share in a thousand.
 SCHEDULES = {
-    passing.skirmish: 815,
+    passing.skirmish: 812,
     passing.crowd: 15,
     lasting.siege: 45,
     lasting.crowded_siege: 10,
     lasting.outage: 30,
     neighbours.bad_neighbour: 30,
     neighbours.freed_slots: 10,
+    neighbours.parked_neighbour: 3,
     blindness.dead_watches: 5,
     blindness.lost_api_server: 5,
     blindness.lost_rights: 5,

@@ -10,6 +10,8 @@ from tests.simulation.issuers import TENANTS
 from tests.simulation.obstacles import OBSTACLES, meets, obstacle
 from tests.simulation.schedules.stage import DNS, HTTP, begin, end, plan_faults, until
 
+OUTAGES = ("provider", "provider", "ca", "dns", "resolver", "itself")
+_RESTARTS = (faults.crash, faults.shut_down)
 _TIME_TO_BACK_OFF = 300
 _LONGEST_FIRST_REST = 1800
 
@@ -26,9 +28,6 @@ async def siege(world, types=None, name=None, kinds=None, seconds=None):
         with obstacle(world, random.choice(list(obstacles))):
             world.order(kept=False, inherited=False)
             await asyncio.sleep(random.choice((5, 60)))
-        if name != "no_leases":
-            # Let nothing pass between the two.
-            world.order(kept=False)
     with obstacle(world, name):
         early = list(world.issuers.requests.values())
         for _ in range(random.choice((1, 1, 2))):
@@ -39,11 +38,11 @@ async def siege(world, types=None, name=None, kinds=None, seconds=None):
     await end(world, within=2400 + 2 * world.loop.now)
 
 
-async def crowded_siege(world, name=None, count=None, seconds=None):
+async def crowded_siege(world, name=None, count=None, seconds=None, parked=None):
     """More hopeless challenges than may be parked."""
     random = world.random
     world.tenants = TENANTS[: random.choice((1, 2, 4))]
-    slots, parked = random.choice((2, 5, 60)), random.choice((1, 2, 6))
+    slots, parked = random.choice((2, 5, 60)), parked or random.choice((1, 2, 6))
     types = HTTP if name or random.random() < 0.75 else DNS
     await begin(world, types, 1, max_http01=slots, max_dns01=slots, max_parked=parked)
     name = name or random.choice(list(OBSTACLES[types[0]]))
@@ -79,18 +78,17 @@ def _require_bounded_pods(world):
     settings = world.settings
     # A namespace with nothing in flight is always admitted one.
     allowed = settings.max_http01 + len(world.tenants) + settings.max_parked
-    pods = [pod for pod in world.api.all("pods") if not is_leaving(pod)]
-    unready = [p for p in pods if meets(world, world.issuers.requests[owner(p)])]
-    if len(unready) > allowed:
-        world.fail(NO_LOOPS, f"{len(unready)} hopeless pods stay, and the limits allow {allowed}")
+    owners = (owner(pod) for pod in world.api.all("pods") if not is_leaving(pod))
+    if (count := sum(meets(world, world.issuers.requests[each]) for each in owners)) > allowed:
+        world.fail(NO_LOOPS, f"{count} hopeless pods stay, and the limits allow {allowed}")
 
 
-async def outage(world, service=None):
+async def outage(world, service=None, provider=None):
     """A service is away for up to hours, from some step of a challenge's life."""
     random = world.random
-    service = service or random.choice(("provider", "provider", "ca", "dns", "resolver", "itself"))
+    service = service or random.choice(OUTAGES)
     types = {"provider": DNS, "dns": DNS, "resolver": HTTP}.get(service)
-    await begin(world, types, 1)
+    await begin(world, types, 1, provider)
     world.title += f" of {service}"
     requests = [world.order() for _ in range(random.choice((1, 1, 2)))]
     to = requests[0].authorization
@@ -110,6 +108,3 @@ async def outage(world, service=None):
     await asyncio.sleep(seconds - 3 * TIME_TO_NOTICE)
     await world.pace.require_few_writes()
     await end(world, within=600)
-
-
-_RESTARTS = (faults.crash, faults.shut_down)

@@ -47,6 +47,7 @@ _ODD = {
     "a time past the calendar": {"caRetryAt": 1e30, "acceptedAt": 1e30},
     "a TTL of ages": {"acceptedAt": 1, "dns01": {"cachedFor": 1e30, "record": {"ttl": 10**15}}},
 }
+FLAWS = _IMPOSSIBLE | _ODD
 # Half a minute of tries to journal what cert-manager presented, and then it goes regardless.
 _LONGEST_HOLD = 45
 
@@ -55,11 +56,11 @@ async def impossible_journal(world, flaw=None):
     """That Lease is reported and left alone, at every start, and other work goes on."""
     random, name = world.random, f"acme-solver-{_KEY}"
     await begin(world)
-    flaw = flaw or random.choice(list(_IMPOSSIBLE | _ODD))
+    flaw = flaw or random.choice(list(FLAWS))
     world.title += f" with {flaw}"
     world.faults.struck.append("impossible_journal")
     phase = random.choice(("presenting", "accepting", "cleaning"))
-    journal = merged(_JOURNAL | {"phase": phase}, (_IMPOSSIBLE | _ODD)[flaw])
+    journal = merged(_JOURNAL | {"phase": phase}, FLAWS[flaw])
     journal["dns01"] = {"record": None} | journal["dns01"]
     labels = {"acme-solver.io/challenge": _KEY, "acme-solver.io/install": LEASE_NAMESPACE}
     metadata = {"namespace": LEASE_NAMESPACE, "name": name, "labels": labels}

@@ -11,14 +11,21 @@ from tests.simulation.zone import APEX
 
 _BAD, _GOOD = "red", "blue"
 _PARKED_AFTER = 120
+_RECHECKED_WITHIN = 75
 # These come from a tenant's own provider account, so it has an Issuer of its own.
 _OF_AN_ACCOUNT = ("revoked_key", "hanging_provider", "long_settle_time")
-_MISCHIEF = ("long_settle_time", "forged_field_manager", "churn")
+# These are done to challenges that are stuck.
+_MISCHIEF = ("forged_field_manager", "churn")
 
 
-async def bad_neighbour(world, types=None, name=None, count=None):
+def misdeeds(type_, mischief=_MISCHIEF):
+    obstacles = (name for name in OBSTACLES[type_] if name != "no_leases")
+    return (*obstacles, "long_settle_time", *mischief)
+
+
+async def bad_neighbour(world, types=None, name=None, count=None, slots=None):
     random = world.random
-    slots = random.choice((2, 5, 60))
+    slots = slots or random.choice((2, 5, 60))
     name, usual = await _prepare(world, types, name, _MISCHIEF, slots, random.choice((2, 300)))
     with ExitStack() as stack:
         _misbehave(world, stack, name, count or random.choice((4, 12, 12, 12, 40, 60)))
@@ -33,7 +40,7 @@ async def freed_slots(world, types=None, name=None):
     """What is parked or waiting holds no slot, even in its own namespace and after a restart."""
     random = world.random
     slots = random.choice((1, 2))
-    name, usual = await _prepare(world, types, name, _MISCHIEF[:1], slots, 300)
+    name, usual = await _prepare(world, types, name, (), slots, 300)
     with ExitStack() as stack:
         _misbehave(world, stack, name, slots)
         await asyncio.sleep(_PARKED_AFTER + 90)
@@ -45,13 +52,26 @@ async def freed_slots(world, types=None, name=None):
     await end(world)
 
 
+async def parked_neighbour(world):
+    """One whose load balancer takes minutes keeps its objects, however many others are parked."""
+    name, _ = await _prepare(world, HTTP, "closed_port", (), 60, world.random.choice((2, 5)))
+    with ExitStack() as stack:
+        slow = world.order("slow", False, namespace=_GOOD, native=False, kept=False).authorization
+        _misbehave(world, stack, name, 8)
+        await asyncio.sleep(world.random.choice((200, 400)))
+        world.ca.hosts.remove(slow.host)
+        if not await until(world, lambda: slow.started, _RECHECKED_WITHIN):
+            world.fail(NEIGHBOURS_UNHARMED, "another tenant's parked work has taken its place")
+        _give_up(world)
+    await end(world)
+
+
 async def _prepare(world, types, name, mischief, slots, parked):
     """Returns what the bad tenant will do, and the time that a challenge takes alone."""
     random = world.random
     steady(world)
     types = types or random.choice((HTTP, DNS))
-    obstacles = [each for each in OBSTACLES[types[0]] if each != "no_leases"]
-    name = name or random.choice((*obstacles, *mischief))
+    name = name or random.choice(misdeeds(types[0], mischief))
     provider = random.choice(("settling", "syncing", "two-slots"))
     if name == "hanging_provider" and random.random() < 0.5:
         provider = "webhook"
@@ -86,7 +106,7 @@ def _misbehave(world, stack, name, count):
         patch = {"metadata": {"annotations": {setting: "30m"}}}
         world.api.change("issuers", world.issuers.own_issuer(_BAD), patch)
     stuck = {"HTTP-01": "unknown_names", "DNS-01": "wrong_zone"}[world.types[0]]
-    stack.enter_context(obstacle(world, stuck if name in _MISCHIEF[1:] else name))
+    stack.enter_context(obstacle(world, stuck if name in _MISCHIEF else name))
     requests = [order() for _ in range(count)]
     if name == "forged_field_manager":
         again_and_again(20, lambda: meddling.forge_field_manager(world, requests[0]))

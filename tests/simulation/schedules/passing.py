@@ -4,7 +4,7 @@ from tests.simulation.issuers import TENANTS
 from tests.simulation.schedules.stage import begin, end, plan_faults, small_limits
 
 
-async def skirmish(world, types=None, kinds=None, replicas=None):
+async def skirmish(world, types=None, kinds=None, replicas=None, provider=None):
     """One to three challenges, often for one name."""
     random = world.random
     limits = {"max_http01": 1, "max_dns01": 1, "max_parked": 1} if random.random() < 0.1 else {}
@@ -12,7 +12,7 @@ async def skirmish(world, types=None, kinds=None, replicas=None):
         world.ca.reply_takes = random.choice((1, 2.5, 10))
     if random.random() < 0.08:
         world.network.lookup_takes = world.zone.reachable_in = random.choice((0.5, 2.5))
-    await begin(world, types, replicas, **limits)
+    await begin(world, types, replicas, provider, **limits)
     for _ in range(random.choice((1, 1, 1, 1, 2, 2, 3))):
         world.faults.later(random.choice((0.05, 0.05, 1, 6)), world.order)
     plan_faults(world, 16 if random.random() < 0.05 else random.randint(2, 8), kinds)

@@ -1,0 +1,1 @@
+"""Controllers that each lack one safeguard. The checks must catch every one of them."""
