@@ -12,7 +12,7 @@ from solvers.model.issuer import registration
 from solvers.model.journal import Phase
 from solvers.model.outcomes import DONE, Done, Failing, Waiting
 from solvers.model.reasons import Reason
-from solvers.model.stage import is_presented
+from solvers.model.stage import is_presented, shown_in
 from solvers.model.text import timestamp
 from solvers.rules import accept, admission, check, dns01, http01
 from solvers.rules.http01 import Chain
@@ -36,7 +36,8 @@ def solve(work: Work, memory: Memory) -> Step:
         if not warned and (warning := ignored_fields(challenge)):
             return memory, Announce(warning.reason, warning.message)
     # One that fails before it has made anything tries again with no slot, until it gets that far.
-    slotless = empty_handed and isinstance(memory.pace.outcome, Failing)
+    last = memory.pace.outcome or shown_in(challenge)
+    slotless = empty_handed and last is not None and last.reason.is_fault
     if not slotless and (turn := admission.admit(work)) is not DONE:
         return memory, turn
     if memory.presented_at is None and is_presented(challenge) and challenge.status.presented_at:

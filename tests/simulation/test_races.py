@@ -381,6 +381,20 @@ async def test_the_ingress_gets_time_to_notice_that_a_pod_lost_its_labels_and_go
 
 
 @race
+async def test_after_a_restart_one_that_failed_before_it_made_anything_takes_no_slot(world):
+    steady(world)
+    world.configure(max_http01=1)
+    with obstacle(world, "hanging_ca"):
+        order(world, "ingress")
+        await asyncio.sleep(40)
+        world.restart(world.alive()[0])
+        await asyncio.sleep(2)
+        world.spared.add("b.example.test")
+        healthy = world.order("b", False, namespace="red", native=False).authorization
+        assert await _seconds_until_accepted(world, healthy) < 10
+
+
+@race
 async def test_strangers_that_never_stop_coming_hold_the_accept_for_half_a_minute(world):
     # With stale endpoints the check itself would rightly fail.
     world.ingress.lags = (0,)
