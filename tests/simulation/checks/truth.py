@@ -20,7 +20,7 @@ class Truth:
         """Every log line and Event, as text."""
         self._world = world
         self._events = set()
-        self._shown_since = {}
+        self._first_shown = {}
         self._last_made = {}
         world.api.observers.append(self._on_change)
 
@@ -78,8 +78,9 @@ class Truth:
         if _faults_among(shown) != _faults_among(reasons):
             return f"the statuses say {dict(shown)}, and the metrics {dict(reasons)}"
         for request in issuers.live():
-            reason, since = self._shown_since.get(request.uid, ("", 0))
-            # Events are not retried, so one that a fault met may be missing.
+            reason = issuers.shown(request)
+            # Each reason gets one Event, which is not sent again if a fault meets it.
+            since = self._first_shown.get((request.uid, reason), 0)
             due = _is_fault(reason) and since > world.faults.over_at
             if due and (request.uid, reason) not in self._events:
                 return f"{request.uid} shows {reason}, and no Event does"
@@ -127,8 +128,7 @@ class Truth:
             self._fail(f"{uid(new)} meets a bug: {status}")
         if _is_fault(reason) and authorization.host in world.spared:
             self._fail(f"nothing is wrong with {uid(new)}, and it shows {reason}")
-        if self._shown_since.get(uid(new), ("",))[0] != reason:
-            self._shown_since[uid(new)] = reason, world.loop.now
+        self._first_shown.setdefault((uid(new), reason), world.loop.now)
 
     def _was_presented(self, to):
         if to.type == "HTTP-01":

@@ -86,11 +86,17 @@ async def _prepare(world, types, name, mischief, slots, parked):
 
 
 def _misbehave(world, stack, name, count):
+    is_paced = world.types == DNS and world.provider == "syncing"
+
     def order():
-        label, own = f"bad{len(world.issuers.requests)}", name in _OF_AN_ACCOUNT
+        # The manual's limit: those who share an account share its rate limit.
+        own = name in _OF_AN_ACCOUNT or (is_paced and not name.endswith("_ca"))
+        label = f"bad{len(world.issuers.requests)}"
         fields = {"namespace": _BAD, "native": False, "kept": False, "own_issuer": own}
         # Calls to one account are batched, so it takes many accounts to make many calls.
-        return world.order(label, False, account=label if own else None, **fields)
+        return world.order(
+            label, False, account=label if name in _OF_AN_ACCOUNT else None, **fields
+        )
 
     def again_and_again(seconds, action):
         if world.obstacle:
