@@ -5,7 +5,6 @@ import ipaddress
 from contextlib import suppress
 
 from solvers.clock import Clock
-from solvers.dns01.cache import Cache as Memo
 from solvers.http01 import routes
 from solvers.http01.addresses import Resolver
 from solvers.kube import kinds
@@ -15,6 +14,7 @@ from solvers.model import limits
 from solvers.model.reasons import CheckFailed, Fault, Reason
 from solvers.model.resources import Untyped
 from solvers.model.text import printable
+from solvers.net.memo import Memo
 from solvers.rules.refusals import unknown_class
 
 

@@ -8,7 +8,6 @@ from contextlib import suppress
 from weakref import WeakValueDictionary
 
 import aiohttp
-import dns.asyncbackend
 import dns.asyncquery
 import dns.exception
 import dns.flags
@@ -132,18 +131,17 @@ async def _over_udp(
     query: dns.message.Message, server: tuple[str, int], timeouts: Sequence[float]
 ) -> dns.message.Message | None:
     """Send once for each timeout. None means that TCP must be tried."""
-    backend = dns.asyncbackend.get_backend("asyncio")
+    loop = asyncio.get_running_loop()
     family = socket.AF_INET6 if ":" in server[0] else socket.AF_INET
-    with suppress(OSError, dns.message.Truncated):
+    with suppress(OSError, dns.message.Truncated), socket.socket(family, socket.SOCK_DGRAM) as sock:
+        sock.setblocking(False)
         # Connected, so that a closed port is known at once and no stranger's datagram is read.
-        opening = backend.make_socket(family, socket.SOCK_DGRAM, 0, None, server)  # type: ignore[no-untyped-call]
-        async with await opening as sock:
-            for timeout in timeouts:
-                await dns.asyncquery.send_udp(sock, query, None)
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(timeout):
-                        reply, *_ = await dns.asyncquery.receive_udp(
-                            sock, ignore_trailing=True, raise_on_truncation=True
-                        )
-                    return reply if query.is_response(reply) else None
+        sock.connect(server)
+        for timeout in timeouts:
+            sock.send(query.to_wire())
+            with suppress(TimeoutError):
+                async with asyncio.timeout(timeout):
+                    wire = await loop.sock_recv(sock, _MAX_MESSAGE)
+                reply = dns.message.from_wire(wire, ignore_trailing=True, raise_on_truncation=True)
+                return reply if query.is_response(reply) else None
     return None

@@ -17,11 +17,11 @@ from dns.rdatatype import AAAA, CNAME, NS, SOA, TXT, A, RdataType
 from dns.rrset import RRset
 
 from solvers.clock import Clock
-from solvers.dns01.cache import Cache
 from solvers.dns01.transport import NoAnswer, Transport
 from solvers.model.dns01_options import Server
 from solvers.model.dns_names import PREFIX, is_within, parent, text_of
 from solvers.model.reasons import Fault, Reason
+from solvers.net.memo import Memo
 
 # Delegations change, whatever their TTL says.
 _MAX_CACHE_SECONDS = 60
@@ -72,12 +72,12 @@ class View:
         self._transport = transport
         self._resolvers = resolvers
         self._authoritative_port = authoritative_port
-        self._zones: Cache[str] = Cache(clock)
-        self._servers: Cache[list[Server]] = Cache(clock)
-        self._retired: Cache[list[Server]] = Cache(clock)
-        self._intercepted: Cache[bool] = Cache(clock)
-        self._nodes: Cache[Node] = Cache(clock)
-        self._wildcards: Cache[frozenset[str]] = Cache(clock)
+        self._zones: Memo[str] = Memo(clock)
+        self._servers: Memo[list[Server]] = Memo(clock)
+        self._retired: Memo[list[Server]] = Memo(clock)
+        self._intercepted: Memo[bool] = Memo(clock)
+        self._nodes: Memo[Node] = Memo(clock)
+        self._wildcards: Memo[frozenset[str]] = Memo(clock)
 
     async def node(self, name: str, *, need_alias: bool, is_last: bool = False) -> Node:
         """The zone that holds `name` now, and where its CNAME points.

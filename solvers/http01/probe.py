@@ -10,6 +10,7 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from urllib.parse import SplitResult, quote, urljoin, urlsplit
 
 from providers.net.names import server_addresses
@@ -19,9 +20,11 @@ from solvers.http01.addresses import Resolver
 from solvers.http01.fetch import BODY_LIMIT, Dial, Failure, FetchFailed, Page, fetch
 from solvers.http01.objects import PORT, SOLVER_LABEL, challenge_url
 from solvers.http01.sockets import host_and_port
+from solvers.model import limits
 from solvers.model.challenge import is_ip_address
 from solvers.model.http01_options import Detour
 from solvers.model.reasons import CheckFailed, Fault, Reason
+from solvers.net.memo import Memo
 from solvers.net.open_files import socket_slots
 
 # With one replica in three lagging, thirty probes all miss it five times in a million.
@@ -58,6 +61,7 @@ class SelfCheck:
         self._ports = {"http": http_port, "https": https_port}
         self._timeout = timeout
         self._sockets = socket_slots()
+        self._addresses: Memo[list[str]] = Memo(clock)
 
     async def run(self, name: str, token: str, answer: str, detour: Detour) -> Fault | None:
         """Raises `CheckFailed`. Returns a warning if some address could not be tried."""
@@ -150,6 +154,10 @@ class SelfCheck:
         address = min(run.resolved[proxy_url], key=lambda address: ":" in address)
         return [Dial(address, proxy.port or 80, proxy=proxy)]
 
+    async def _look_up(self, host: str, *, local: bool) -> tuple[list[str], float]:
+        found = await self.resolver.addresses(host, local=local)
+        return found[:_MAX_ADDRESSES], limits.ADDRESSES_REMEMBERED if found else 0.0
+
     async def _dials(self, run: _Run, url: SplitResult) -> list[Dial]:
         host, port = url.hostname or "", self._ports[url.scheme]
         own_site = host == run.url.hostname
@@ -161,8 +169,8 @@ class SelfCheck:
         ):
             return await self._through_proxy(run, proxy_url)
         if host not in run.resolved:
-            found = await self.resolver.addresses(host, local=detoured)
-            run.resolved[host] = found[:_MAX_ADDRESSES]
+            look_up = partial(self._look_up, host, local=detoured)
+            run.resolved[host] = await self._addresses.get((host, detoured), look_up)
         usable = [address for address in run.resolved[host] if _may_be_a_site(address)]
         if usable:
             return [Dial(ip, port, own_site and run.detour.proxy_protocol) for ip in usable]

@@ -55,6 +55,8 @@ CHECK_COUNTS_FOR = 3.0
 INGRESS_LAG = 3.0
 # Duplicates that never stop coming must not keep the certificate from being tried for.
 LONGEST_WAIT_FOR_DUPLICATES = 30.0
+# A new route is polled for ten times a second. The CA's resolver keeps an address for longer.
+ADDRESSES_REMEMBERED = 1.0
 # Before this, a failing check is the route being set up, and not worth looking into.
 DIAGNOSE_AFTER = 10.0
 # When one request passes and the many fail this often, a rate limit is the likely cause.

@@ -3,9 +3,9 @@
 from collections import Counter
 
 from solvers.clock import Clock
-from solvers.dns01.cache import Cache
 from solvers.kube import kinds
 from solvers.kube.api import Api
+from solvers.net.memo import Memo
 
 _REMEMBER_SECONDS = 30
 
@@ -13,7 +13,7 @@ _REMEMBER_SECONDS = 30
 class Orders:
     def __init__(self, api: Api, clock: Clock) -> None:
         self._api = api
-        self._doubled: Cache[frozenset[str]] = Cache(clock)
+        self._doubled: Memo[frozenset[str]] = Memo(clock)
 
     async def doubled(self, namespace: str, name: str) -> frozenset[str]:
         """The names for which it has more than one pending authorization."""

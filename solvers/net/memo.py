@@ -10,7 +10,7 @@ _CAPACITY = 4096
 ValueT = TypeVar("ValueT")
 
 
-class Cache(Generic[ValueT]):
+class Memo(Generic[ValueT]):
     """Callers who ask at the same time share one load. A failure is not remembered."""
 
     def __init__(self, clock: Clock) -> None:
