@@ -33,6 +33,44 @@ drain: false
 # Defaults for every solver pod, in the shape of an Issuer's podTemplate.
 solverPodTemplate: {}
 
+http01:
+  # How HTTP-01 is answered: by a pod for each challenge, or by the responder, through a route for
+  # each challenge (shared) or one that is always there (standing).
+  responder: pod
+  # More ways that an Issuer may choose with acme-solver.io/http01-responder. `pod` is always one.
+  otherResponders: []
+  # Who may prove what through the standing route. Empty means nobody. For example:
+  #   - {domains: [shop.example.com, "*.shop.example.com"], namespaces: [shop]}
+  standing: []
+  # The chart can make the standing route. With no host, it is for every name.
+  standingIngress:
+    enabled: false
+    className: ""
+    hosts: []
+    # ingress-nginx refuses the dot in the path under Prefix.
+    pathType: ImplementationSpecific
+    annotations: {}
+  standingHTTPRoute:
+    enabled: false
+    parentRefs: []
+    hostnames: []
+
+# The responder runs only for `shared` and `standing`. It has the controller's image, pull secrets,
+# podSecurityContext, nodeSelector, tolerations and priorityClassName.
+responder:
+  replicaCount: 2
+  resources:
+    requests:
+      cpu: 50m
+      memory: 80Mi
+    limits:
+      memory: 160Mi
+  podLabels: {}
+  podAnnotations: {}
+  service:
+    type: ClusterIP
+    annotations: {}
+
 log:
   level: info
   format: text

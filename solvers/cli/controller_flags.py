@@ -12,6 +12,7 @@ from solvers.model.text import parse_duration
 if TYPE_CHECKING:
     from solvers.model.http01_options import PodDefaults
     from solvers.model.settings import Settings
+    from solvers.model.ways import Ways
 
 _DNS_LABEL = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 _QUANTITY = re.compile(r"[0-9]+(\.[0-9]+)?([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]+)?")
@@ -84,6 +85,9 @@ _OPTIONS = [
     _list("--sources", "cert-manager, native or both.", _sources, default=["both"]),
     _value("--cluster-resource-namespace", "cert-manager", _name, "Of ClusterIssuers' Secrets."),
     _switch("--drain", False, "Start nothing, and hand all work back."),
+    option("--http01-responder", default="pod", help="The default way: pod, shared or standing."),
+    _list("--http01-other-responders", "More ways that an issuer may choose."),
+    option("--http01-standing", metavar="JSON", help="Who may prove what by the standing route."),
     option("--solver-image", help="acme-solver's own image, for solver pods."),
     option("--solver-pod-template", metavar="JSON", help="A podTemplate for every solver pod."),
     option(f"{_SOLVER}-image", help="Run cert-manager's solver image in place of ours."),
@@ -161,6 +165,7 @@ def build_settings(flags: dict[str, Any], own_namespace: str) -> "Settings":
         lease_duration=duration,
         renew_deadline=deadline,
         retry_period=period,
+        ways=_ways(flags),
         http01_nameservers=flags["acme_http01_solver_nameservers"],
         dns01_nameservers=flags["dns01_recursive_nameservers"],
         dns01_recursive_only=flags["dns01_recursive_nameservers_only"],
@@ -168,6 +173,22 @@ def build_settings(flags: dict[str, Any], own_namespace: str) -> "Settings":
         cluster_issuer_ambient_credentials=flags["cluster_issuer_ambient_credentials"],
         issuer_plugins=frozenset(flags["issuer_plugins"]),
         provider_endpoints=flags["provider_endpoint"],
+    )
+
+
+def _ways(flags: dict[str, Any]) -> "Ways":
+    from solvers.model.ways import Ways, parse_grants, parse_way
+
+    def read(flag: str, parse: Callable[[Any], Any]) -> Any:
+        try:
+            return parse(flags[flag[2:].replace("-", "_")])
+        except ValueError as error:
+            raise click.BadParameter(str(error), param_hint=flag) from None
+
+    return Ways(
+        read("--http01-responder", parse_way),
+        read("--http01-other-responders", lambda names: frozenset(map(parse_way, names))),
+        read("--http01-standing", lambda text: parse_grants(text or "[]")),
     )
 
 

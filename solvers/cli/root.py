@@ -13,6 +13,7 @@ _COMMANDS = {
     "hook": "Pass certbot's and dehydrated's challenges to a server.",
     "providers": "List, create and try out DNS providers.",
     "respond": "Answer one HTTP-01 challenge (what a solver pod runs).",
+    "responder": "Answer a controller's HTTP-01 challenges (what the chart runs).",
 }
 
 

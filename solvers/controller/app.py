@@ -1,10 +1,9 @@
 """One replica's life: fill the caches, stand by, lead, and hand over."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
-from typing import Any
 
 import structlog
 from prometheus_client import CollectorRegistry
@@ -21,6 +20,7 @@ from solvers.controller.leases import Leases
 from solvers.controller.metrics import Metrics
 from solvers.controller.observe import Observer
 from solvers.controller.places import Places
+from solvers.controller.responder.keeper import ResponderKeeper
 from solvers.controller.rival import Rival
 from solvers.controller.rounds import Rounds
 from solvers.controller.term import Term
@@ -35,6 +35,7 @@ from solvers.model.challenge import Source, Type
 from solvers.model.leader_notices import standing_down_notices
 from solvers.model.resources import ChallengeObject
 from solvers.model.settings import Settings
+from solvers.race import race
 from solvers.rules.admission import inherited_place
 from solvers.rules.record import LATE_WRITE_LANDS_WITHIN
 
@@ -96,21 +97,19 @@ class Controller:
     async def run(self) -> None:
         """Until `stop`."""
         try:
-            await _race(self.cluster.watch(), self._serve())
+            await race(self.cluster.watch(), self._serve())
         finally:
             self._rival.close()
 
     async def _serve(self) -> None:
-        await _race(self.cluster.wait_synced(), self._stopping.wait())
+        await race(self.cluster.wait_synced(), self._stopping.wait())
         while not self._stopping.is_set():
             log.info("Caches are filled; standing by for leadership")
-            clean = await _race(self._election.win(), self._stopping.wait())
+            clean = await race(self._election.win(), self._stopping.wait())
             if not self._stopping.is_set():
                 log.info("Leading", drain=self._settings.drain)
                 began = self._clock.monotonic()
-                finished = await _race(
-                    self._election.hold(), self._lead(unclean_takeover=not clean)
-                )
+                finished = await race(self._election.hold(), self._lead(unclean_takeover=not clean))
                 # The next leader must also hear of calls that the one before us left under way.
                 clean = finished and (
                     clean or self._clock.monotonic() - began > LATE_WRITE_LANDS_WITHIN
@@ -123,7 +122,7 @@ class Controller:
     async def _lead(self, *, unclean_takeover: bool) -> bool:
         """Work until `stop`. True if no call was cut short."""
         settings, clock, api = self._settings, self._clock, self._api
-        await _race(self._read_journals(), self._stopping.wait())
+        await race(self._read_journals(), self._stopping.wait())
         if self._stopping.is_set():
             return True
 
@@ -160,13 +159,15 @@ class Controller:
             for each in places.values():
                 stack.callback(each.close)
             self_check = self._outside.self_check(clock, settings)
+            responder = ResponderKeeper(term)
             rounds = self._rounds = Rounds(
                 term,
-                Observer(term, places, dns01, self._rival),
+                Observer(term, places, dns01, responder, self._rival),
                 Executor(term, places, dns01, accounts, self_check, events),
                 dns01.note,
             )
             stack.push_async_callback(rounds.queue.close)
+            await stack.enter_async_context(responder.running())
             _place_inherited_work(term, places)
             self._triggers = Triggers(self.cluster, rounds.queue.add, wake)
             stack.enter_context(self._triggers.listening())
@@ -174,7 +175,7 @@ class Controller:
             self.metrics.census = rounds.census
             self.metrics.leader.set(1)
             self._triggers.wake_all()
-            await _race(self._stopping.wait(), self._watch_drain(term, rounds.queue))
+            await race(self._stopping.wait(), self._watch_drain(term, rounds.queue, responder))
             finished = await rounds.queue.close(limits.SHUTDOWN_GRACE)
             await events.close(limits.SHUTDOWN_GRACE / 2)
         return finished and not any(cut_short)
@@ -195,10 +196,10 @@ class Controller:
         self.metrics.census = tuple
         self.metrics.leader.set(0)
 
-    async def _watch_drain(self, term: Term, queue: WorkQueue) -> None:
+    async def _watch_drain(self, term: Term, queue: WorkQueue, responder: ResponderKeeper) -> None:
         while self._settings.drain and not self.drained.is_set():
             await self._clock.sleep(limits.DRAIN_POLL)
-            if queue.idle and next(term.leases.all(), None) is None:
+            if queue.idle and responder.idle and next(term.leases.all(), None) is None:
                 log.info("Drained: no challenge Lease is left")
                 self.drained.set()
         await self._stopping.wait()
@@ -225,15 +226,3 @@ def _place_inherited_work(term: Term, places: Mapping[Type, Places]) -> None:
         if lease := term.leases.get(key):
             place = inherited_place(journal, term.clock.now() - lease.metadata.created)
             places[journal.type].move(key, journal.namespace, place)
-
-
-async def _race(*work: Awaitable[Any]) -> Any:
-    """The result of whichever ends first. The others are cancelled."""
-    tasks = [asyncio.ensure_future(item) for item in work]
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-    return next(task for task in tasks if task in done).result()

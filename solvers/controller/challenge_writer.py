@@ -63,7 +63,8 @@ class ChallengeWriter:
     def _count(self, action: do.OnChallenge) -> None:
         challenge, metrics = action.challenge, self._term.metrics
         if isinstance(action, do.Conclude):
-            self._events.on_challenge(challenge, action.report.reason, action.report.message)
+            report = action.report
+            self._events.on_challenge(challenge, report.reason, report.message, action.with_event)
             metrics.finished.labels(challenge.type, action.verdict).inc()
         match action:
             case do.Conclude(verdict=Verdict.VALID) | do.SayReady(first=True):

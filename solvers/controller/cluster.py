@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from solvers.clock import Clock
+from solvers.controller.responder.caches import ResponderCaches
 from solvers.http01.objects import DOMAIN_LABEL, SOLVER_LABEL, TOKEN_LABEL
 from solvers.kube import kinds, sources
 from solvers.kube.api import Api
@@ -68,6 +69,8 @@ class Cluster:
         ]
         """In the order of cleanup: a route to a missing backend can break its siblings."""
         watched: list[Cache[Any]] = [self.leases, *self.solver_objects, *self.challenges.values()]
+        self.responder = ResponderCaches(settings)
+        watched += self.responder.watched
         if Source.CERT_MANAGER in settings.sources:
             watched += [self.issuers, self.cluster_issuers]
         self.on_sight_change: Callable[[], None] = lambda: None

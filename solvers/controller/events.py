@@ -34,11 +34,15 @@ class Events:
         self._senders: set[asyncio.Task[None]] = set()
         self._waiting = 0
 
-    def on_challenge(self, challenge: Challenge, reason: Reason, message: str) -> None:
+    def on_challenge(
+        self, challenge: Challenge, reason: Reason, message: str, with_event: bool = True
+    ) -> None:
         kind = KINDS[challenge.source]
         subject = {"apiVersion": kind.api_version, "kind": kind.name, "uid": challenge.uid}
         subject |= {"namespace": challenge.namespace, "name": challenge.name}
-        self._record(subject, reason, message, domain=printable(challenge.dns_name, 253))
+        self._record(
+            subject, reason, message, with_event, domain=printable(challenge.dns_name, 253)
+        )
 
     def on_lease(self, key: str, reason: Reason, message: str) -> None:
         """In our own namespace, for when the challenge's may be gone."""
@@ -53,10 +57,19 @@ class Events:
             sender.cancel()
         await asyncio.gather(*self._senders, return_exceptions=True)
 
-    def _record(self, subject: dict[str, str], reason: Reason, message: str, **more: str) -> None:
+    def _record(
+        self,
+        subject: dict[str, str],
+        reason: Reason,
+        message: str,
+        with_event: bool = True,
+        **more: str,
+    ) -> None:
         message = printable(message, limits.LONGEST_MESSAGE)
         more[subject["kind"].lower()] = f"{subject['namespace']}/{subject['name']}"
         (log.warning if reason.is_fault else log.info)(message, reason=str(reason), **more)
+        if not with_event:
+            return
         now = timestamp(self._clock.now())
         name = f"{subject['name'][:200].rstrip('.-')}.{secrets.token_hex(8)}"
         self._enqueue(

@@ -12,6 +12,7 @@ from solvers.controller.object_writer import ObjectWriter
 from solvers.controller.places import Places
 from solvers.controller.term import Term
 from solvers.http01.probe import SelfCheck
+from solvers.http01.roll_call import roll_call
 from solvers.kube import sources
 from solvers.kube.errors import ApiError
 from solvers.model import actions as do
@@ -82,6 +83,10 @@ class Executor:
             case do.Probe(challenge, detour):
                 name, token, answer = challenge.dns_name, challenge.token, challenge.answer
                 return await self._self_check.run(name, token, answer, detour)
+            case do.RollCall(challenge, replicas, port):
+                return await roll_call(self._term.clock, challenge, replicas, port)
+            case do.ListRoutes(namespace):
+                return await self._findings.routes_in(namespace)
             case do.Diagnose(failure, name, route):
                 return await self._findings.root_cause(failure, name, route)
             case _:

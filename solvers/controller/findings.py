@@ -44,6 +44,13 @@ class Findings:
     async def root_cause(self, failure: CheckFailed, name: str, route: Untyped) -> Fault:
         return await _root_cause(self._api, self._resolver, failure, name, route)
 
+    async def routes_in(self, namespace: str) -> list[tuple[str, Untyped]]:
+        found = []
+        for kind in (kinds.INGRESS, kinds.HTTP_ROUTE):
+            with suppress(ApiError):
+                found += [(kind.name, route) for route in await self._api.list(kind, namespace)]
+        return found
+
     async def _list_if_allowed(
         self, kind: kinds.Kind[Untyped], namespace: str = ""
     ) -> list[Untyped]:

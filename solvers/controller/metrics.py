@@ -9,6 +9,7 @@ from prometheus_client.registry import Collector
 
 from solvers.model.challenge import Type, Verdict
 from solvers.model.stage import Sighting
+from solvers.model.ways import RESPONDER_PORTS, Way
 
 _SECONDS_TO_VALID = (1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600)
 
@@ -21,6 +22,8 @@ class Metrics(Collector):
         self.registry = registry
         self.census: Callable[[], Iterable[Sighting]] = tuple
         """Counted at each scrape, so the series of a finished challenge go with it."""
+        self.responder: Callable[[], tuple[int, list[Way]]] | None = None
+        """The leader's count of its ready replicas, and the way of each live token."""
         self.finished = counter("challenges_finished", "Challenges ended.", "type", "state")
         self.pods_created = counter("pods_created", "Solver pods created.")
         self.duplicates_removed = counter("duplicates_removed", "Surplus objects deleted.", "kind")
@@ -65,3 +68,11 @@ class Metrics(Collector):
                 [type_], max((s.age for s in sightings if s.type is type_), default=0)
             )
         yield oldest
+        if self.responder:
+            ready, ways = self.responder()
+            name = "acme_solver_responder"
+            yield GaugeMetricFamily(f"{name}_replicas", "The responder's ready replicas.", ready)
+            tokens = GaugeMetricFamily(f"{name}_tokens", "Its live tokens.", labels=["way"])
+            for way in RESPONDER_PORTS:
+                tokens.add_metric([way], ways.count(way))
+            yield tokens

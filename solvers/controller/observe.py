@@ -6,6 +6,7 @@ from typing import Any
 from solvers.controller.cluster import selection_term
 from solvers.controller.dns01.edge import Dns01Edge
 from solvers.controller.places import Places
+from solvers.controller.responder.keeper import ResponderKeeper
 from solvers.controller.rival import Rival
 from solvers.controller.term import Term
 from solvers.http01.objects import identity_labels
@@ -22,11 +23,17 @@ from solvers.rules.observed import Observed, Result, SolverObjects
 
 class Observer:
     def __init__(
-        self, term: Term, places: Mapping[Type, Places], dns01: Dns01Edge, rival: Rival
+        self,
+        term: Term,
+        places: Mapping[Type, Places],
+        dns01: Dns01Edge,
+        responder: ResponderKeeper,
+        rival: Rival,
     ) -> None:
         self._term, self._cluster = term, term.cluster
         self._places = places
         self._dns01 = dns01
+        self._responder = responder
         self._rival = rival
 
     def observe(
@@ -40,6 +47,8 @@ class Observer:
                 journal = self._term.leases.journal_on(lease)
             except Fault as fault:
                 lease_fault = fault
+        # Every change to a Lease, ours or not, is observed at once.
+        self._responder.follow(key, journal)
         if not (known := journal or next(iter(challenges), None)):
             return Observed(key, settings, lease_fault=lease_fault, woken=woken, results=results)
         namespace, is_http = known.namespace, known.type is Type.HTTP01
@@ -57,6 +66,7 @@ class Observer:
             namespace_is_gone=cluster.is_gone(namespace),
             rival=namespace in self._rival.namespaces,
             place=self._places[known.type].place_of(key),
+            hosting=self._responder.hosting(key),
             around=None if is_http else self._dns01.observe(key, journal, memory.dns01),
             woken=woken,
             results=results,

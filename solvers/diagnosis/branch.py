@@ -8,6 +8,7 @@ import asyncio
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from solvers.diagnosis.chain import Chain, Link, State
 from solvers.diagnosis.controllers import install_for
@@ -64,11 +65,14 @@ async def challenge_chain(
         install = await install_for(scene, challenge, progress)
         blanks = replace(blanks, install=install.namespace)
         chain.append(install.link)
-        if install.link.state is not State.WARNING:
+        home = "" if install.link.state is State.WARNING else install.namespace
+        if home:
             chain.append(await _lease_link(scene, install.namespace, challenge))
         try:
             challenge.validate()
-            links_of = http_links if challenge.type is Type.HTTP01 else dns_links
+            links_of = (
+                partial(http_links, install=home) if challenge.type is Type.HTTP01 else dns_links
+            )
             async with scene.lookups:
                 chain += await links_of(
                     scene, challenge, progress, _authority(challenge, obj, issuer)

@@ -8,6 +8,7 @@ from solvers.diagnosis.board import pod_state
 from solvers.diagnosis.chain import Chain, Link, State
 from solvers.diagnosis.progress import Progress
 from solvers.diagnosis.reader import Hidden
+from solvers.diagnosis.responder_links import bridge_links, responder_link, way_of
 from solvers.diagnosis.scene import Scene
 from solvers.http01 import pod_status, routes
 from solvers.http01.objects import SOLVER_LABEL, challenge_path, route_host
@@ -20,6 +21,7 @@ from solvers.model.http01_options import Detour, GatewayRouting, IngressRouting,
 from solvers.model.issuer import Issuer
 from solvers.model.reasons import CheckFailed, Reason
 from solvers.model.resources import Object, Pod, Untyped
+from solvers.model.ways import Way
 
 T = TypeVar("T", bound=Object)
 
@@ -27,14 +29,22 @@ _PROBE_TIMEOUT = 4.0
 
 
 async def http_links(
-    scene: Scene, challenge: Challenge, progress: Progress, issuer: Issuer
+    scene: Scene, challenge: Challenge, progress: Progress, issuer: Issuer, install: str
 ) -> Chain:
-    """Raises `Fault` for a solver that cannot be understood."""
-    routing = read_settings(challenge.solver_config, issuer.options).routing
+    """Raises `Fault` for a solver that cannot be understood. `install` is empty if unknown."""
+    settings = read_settings(challenge.solver_config, issuer.options)
+    routing = settings.routing
+    way = routing and await way_of(scene.reader, install, challenge, progress, settings)
     chain: Chain = []
-    if routing:
+    if way is Way.POD:
         chain += await _owned(scene, challenge, kinds.POD, lambda pod: _pod_link(pod, scene.now))
         chain += await _owned(scene, challenge, kinds.SERVICE, _service_link)
+    elif way:
+        chain.append(await responder_link(scene.reader, install, way))
+        if way.makes_route:
+            chain += await _bridge(scene, challenge.namespace)
+        else:
+            routing = None
     if isinstance(routing, GatewayRouting):
         chain += await _owned(scene, challenge, kinds.HTTP_ROUTE, _http_route_link)
     elif isinstance(routing, IngressRouting) and routing.name:
@@ -54,6 +64,14 @@ async def http_links(
                 settled=progress.reason in (Reason.SETTLING, Reason.READY, None),
             )
     return [*chain, probe]
+
+
+async def _bridge(scene: Scene, namespace: str) -> Chain:
+    missing = Link("Service", "to the responder", State.WAITING, "not created")
+    try:
+        return await bridge_links(scene.reader, namespace) or [missing]
+    except Hidden:
+        return [Link(missing.kind, missing.name, State.UNSEEN)]
 
 
 async def _owned(

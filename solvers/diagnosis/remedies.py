@@ -104,6 +104,22 @@ REMEDIES = {
         "# ingress.ingressClassName in place of ingress.name gives the challenge one of its own",
         _EDIT,
     ),
+    Reason.RESPONDER_NOT_INSTALLED: _remedy(
+        (), "# Or have that way installed", _annotate("http01-responder=pod")
+    ),
+    Reason.RESPONDER_UNAVAILABLE: _remedy(
+        ("Responder",),
+        "kubectl -n {install} describe deployment acme-solver-responder",
+        "kubectl -n {install} logs --prefix -l app.kubernetes.io/component=responder",
+    ),
+    Reason.STANDING_NOT_ALLOWED: _remedy(
+        (),
+        "# Add the name and the namespace to http01.standing, which this shows",
+        "helm get values acme-solver -n {install}",
+    ),
+    Reason.STANDING_ROUTE_SHADOWED: _remedy(
+        _PROBE, "# Or give the standing route that host", _annotate("http01-responder=shared")
+    ),
     Reason.INGRESS_NOT_FOUND: _field(ROUTES, "Create that Ingress, or correct ingress.name"),
     Reason.INGRESS_CLASS_UNKNOWN: _remedy(
         ROUTES,
@@ -135,7 +151,7 @@ REMEDIES = {
     ),
     Reason.BACKEND_UNREACHABLE: _remedy(
         _PROBE,
-        "# Let the ingress controller reach port 8089 of the solver pods",
+        "# Let the ingress controller reach the port named above",
         "kubectl -n {namespace} get networkpolicies",
     ),
     Reason.WRONG_ANSWER: _remedy(_PROBE, "# See who answers, and route this path past it", _CURL),

@@ -23,6 +23,8 @@ MAX_REQUEST_BYTES = 32 * 1024
 MAX_LINE_BYTES = 8190
 MAX_HEADERS = 100
 IDLE_SECONDS = 10.0
+# On a port that faces the internet. Each may hold a request of the largest size.
+MAX_HTTP_CONNECTIONS = 512
 
 _LINGER_SECONDS = 1.0
 # Often enough to see a fault as it happens, and at most some megabytes a day.

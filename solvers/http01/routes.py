@@ -52,6 +52,13 @@ def backends(route: Untyped) -> set[str]:
     return names
 
 
+def serves_host(route: Untyped, name: str) -> bool:
+    """Whether an Ingress or HTTPRoute names this host, itself or by a wildcard."""
+    hosts = [rule.get("host") for rule in route.spec.get("rules") or ()]
+    hosts += route.spec.get("hostnames") or ()
+    return name in hosts or f"*.{name.partition('.')[2]}" in hosts
+
+
 def gateway_objections(route: Untyped) -> Iterator[str]:
     """What the parents of an HTTPRoute have against it."""
     for parent in route.status.get("parents") or ():

@@ -65,6 +65,11 @@ def refusal(status: int, body: bytes) -> ApiError:
     return (Conflict if status == 409 else ApiError)(status, message or f"HTTP {status}")
 
 
+def _selection(kind: Kind[Object], labels: str = "") -> dict[str, str]:
+    fields = kind.only_name and f"metadata.name={kind.only_name}"
+    return {k: v for k, v in (("labelSelector", labels), ("fieldSelector", fields)) if v}
+
+
 class Api:
     def __init__(self, transport: Transport, before_write: Callable[[], None] | None = None):
         self._transport = transport
@@ -89,7 +94,7 @@ class Api:
     ) -> tuple[list[T], str]:
         """What `keep` leaves of each object of a live list, and the version to watch from."""
         found: list[T] = []
-        query = {"limit": str(_PAGE_SIZE)} | ({"labelSelector": selector} if selector else {})
+        query = {"limit": str(_PAGE_SIZE)} | _selection(kind, selector)
         while True:
             page = parse(await self._read(kind.path(namespace), query), _List)
             found += (keep(decode_object(kind, item)) for item in page.items or ())
@@ -102,7 +107,7 @@ class Api:
 
     async def current_version(self, kind: Kind[T], namespace: str) -> str:
         # With a selector, the server might read every object to find the one.
-        page = await self._read(kind.path(namespace), {"limit": "1"})
+        page = await self._read(kind.path(namespace), {"limit": "1"} | _selection(kind))
         return parse(page, _List).metadata.resource_version
 
     async def watch(
@@ -114,7 +119,7 @@ class Api:
             "resourceVersion": version,
             "allowWatchBookmarks": "true",
             "timeoutSeconds": str(seconds),
-        } | ({"labelSelector": selector} if selector else {})
+        } | _selection(kind, selector)
         async with aclosing(self._transport.stream(kind.path(namespace), query)) as lines:
             async for line in lines:
                 event = parse(line, _Event)

@@ -1,12 +1,14 @@
 """The kinds that we use: where each lives in the API, and what it decodes into."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 from urllib.parse import quote
 
 from solvers.kube.errors import ApiError
 from solvers.model.resources import (
     ChallengeObject,
+    ConfigMap,
+    EndpointSlice,
     IssuerObject,
     Lease,
     Object,
@@ -24,6 +26,11 @@ class Kind(Generic[T_co]):
     name: str
     plural: str
     shape: type[T_co]
+    only_name: str = ""
+
+    def only(self, name: str) -> "Kind[T_co]":
+        """Lists and watches show just this object, as a right to it alone requires."""
+        return replace(self, only_name=name)
 
     def path(self, namespace: str = "", name: str | None = None) -> str:
         """An empty namespace means the whole cluster."""
@@ -43,6 +50,8 @@ def _segment(name: str) -> str:
 POD = Kind("v1", "Pod", "pods", Pod)
 NAMESPACE = Kind("v1", "Namespace", "namespaces", Object)
 SERVICE = Kind("v1", "Service", "services", Untyped)
+CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps", ConfigMap)
+ENDPOINT_SLICE = Kind("discovery.k8s.io/v1", "EndpointSlice", "endpointslices", EndpointSlice)
 SECRET = Kind("v1", "Secret", "secrets", Secret)
 SERVICE_ACCOUNT = Kind("v1", "ServiceAccount", "serviceaccounts", Object)
 RESOURCE_QUOTA = Kind("v1", "ResourceQuota", "resourcequotas", Untyped)

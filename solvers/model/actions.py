@@ -9,7 +9,7 @@ from solvers.model.http01_options import Detour
 from solvers.model.issuer import Issuer
 from solvers.model.journal import IngressEdit, Journal, Slot
 from solvers.model.reasons import CheckFailed, Reason
-from solvers.model.resources import Manifest, Meta, Object, Untyped
+from solvers.model.resources import Endpoint, Manifest, Meta, Object, Untyped
 from solvers.model.stage import Report
 
 
@@ -121,6 +121,11 @@ class Relabel(OnObjects, frozen=True):
     """To be journalled afterwards."""
 
 
+class Patch(OnObjects, frozen=True):
+    meta: Meta
+    changes: Manifest
+
+
 class Delete(OnObjects, frozen=True):
     doomed: tuple[Meta, ...]
     force: bool = False
@@ -162,6 +167,20 @@ class Probe(Action, frozen=True):
     detour: Detour
     grounds: object
     """What lay behind the route as the check began."""
+
+
+class RollCall(Action, frozen=True):
+    """Whether each of the responder's replicas has the token."""
+
+    challenge: Challenge
+    replicas: tuple[Endpoint, ...]
+    port: int
+
+
+class ListRoutes(Action, frozen=True):
+    """All that can be seen of a namespace's Ingresses and HTTPRoutes, each with its kind."""
+
+    namespace: str
 
 
 class Diagnose(Action, frozen=True):
@@ -215,6 +234,7 @@ class SayReady(OnChallenge, frozen=True):
 class Conclude(OnChallenge, frozen=True):
     verdict: Verdict
     report: Report
+    with_event: bool = True
 
 
 class ClearFlags(OnChallenge, frozen=True):

@@ -12,6 +12,7 @@ from solvers.model.challenge import Challenge
 from solvers.model.outcomes import Failing
 from solvers.model.reasons import Fault, Reason
 from solvers.model.text import parse_boolean, parse_seconds, printable
+from solvers.model.ways import Way, parse_way
 
 V = TypeVar("V")
 ServiceType = Literal["", "NodePort", "ClusterIP"]
@@ -116,6 +117,8 @@ class Http01Settings:
     settle_time: float = 0.0
     path_type: str = ""
     service_annotations: Mapping[str, str] = field(default_factory=dict)
+    way: Way | None = None
+    """None leaves it to the install."""
 
 
 def read_settings(block: Mapping[str, Any], options: Mapping[str, str]) -> Http01Settings:
@@ -133,12 +136,15 @@ def read_settings(block: Mapping[str, Any], options: Mapping[str, str]) -> Http0
     detour = option("http01-self-check-address", _address, Detour())
     proxy_protocol = option("http01-proxy-protocol", parse_boolean, False)
     is_external = option("http01-external-responder", parse_boolean, False)
+    if is_external and "http01-responder" in options:
+        raise _bad_option("http01-responder", "it cannot go with http01-external-responder")
     return Http01Settings(
         routing=None if is_external else _routing(block),
         detour=replace(detour, proxy_protocol=proxy_protocol),
         settle_time=option("http01-settle-time", parse_seconds, 0.0),
         path_type=option("http01-path-type", _path_type, ""),
         service_annotations=option("http01-service-annotations", _string_map, {}),
+        way=option("http01-responder", parse_way, None),
     )
 
 
@@ -146,6 +152,7 @@ _OPTIONS = (
     "http01-external-responder",
     "http01-path-type",
     "http01-proxy-protocol",
+    "http01-responder",
     "http01-self-check-address",
     "http01-service-annotations",
     "http01-settle-time",

@@ -20,6 +20,7 @@ from solvers.model.dns_names import PATH_SEGMENT, PREFIX, require_askable
 from solvers.model.reasons import Fault, Reason
 from solvers.model.resources import Lease
 from solvers.model.text import printable
+from solvers.model.ways import Way
 
 FORMAT_VERSION = 1
 ANNOTATION = "acme-solver.io/journal"
@@ -62,6 +63,23 @@ class IngressEdit(_Stored, frozen=True):
     path: str
 
 
+class Bridge(_Stored, frozen=True):
+    """The Service that leads to the responder. The namespace's challenges share it."""
+
+    name: Annotated[str, msgspec.Meta(pattern=r"^[a-z0-9-]{1,63}\Z")]
+    service_type: str = ""
+    annotations: dict[str, str] = {}
+
+
+class ResponderEntry(_Stored, frozen=True):
+    """A token for the responder. One that no ConfigMap could hold would stop all the others."""
+
+    way: Way
+    key: Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{32}\Z")]
+    answer: Annotated[str, msgspec.Meta(max_length=512)]
+    bridge: Bridge | None = None
+
+
 class Http01Entry(_Stored, frozen=True):
     pod: Slot = Slot()
     service: Slot = Slot()
@@ -73,6 +91,9 @@ class Http01Entry(_Stored, frozen=True):
     """The pod takes no higher a CPU limit than cert-manager's would."""
     for_f5: bool = False
     """The Service is named as cert-manager's are."""
+    responder: ResponderEntry | None = None
+    moved_at: float | None = None
+    """When it began again in another way."""
 
 
 class Entry(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):

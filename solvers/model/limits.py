@@ -47,6 +47,26 @@ INGRESS_CLASSES_REMEMBERED = 600.0
 # Long enough for a burst of challenges to share one list of its namespace's quotas.
 QUOTAS_REMEMBERED = 10.0
 
+# The responder
+
+# With `shared`, only a controller takes a leaving replica out of the routes. This outlasts the
+# takeover from one that was killed. The chart's grace period is longer.
+LONGEST_FAREWELL = 45
+# How often a leaving replica looks whether it still holds a token, and so its shortest stay.
+FAREWELL_POLL = 3
+# Lets a burst's tokens share a write. A token that comes alone is written at once.
+BETWEEN_TOKEN_WRITES = 0.05
+# After this long without a refused or undone write of tokens, the back-off starts again.
+SETBACKS_COUNT_FOR = 600.0
+# Every write sends a whole page of tokens to every replica, so a page this large gets no more.
+COMFORTABLE_PAGE_BYTES = 64 * 1024
+# The API server refuses a ConfigMap of more than 1 MiB.
+FULL_PAGE_BYTES = 1000 * 1024
+# A replica's watch is usually milliseconds behind the write. One that is seconds behind is named.
+ROLL_CALL_PAUSES = (0.01, 0.03, 0.1, 0.3, 1.0, 2.0)
+# Half of it is for connecting, which each challenge waits for when a replica's node has died.
+ROLL_CALL_TIMEOUT = 3.0
+
 # The check
 
 # An accept must rest on a check that is still true, and a journal write comes between the two.

@@ -46,6 +46,12 @@ class Reason(StrEnum):
     GATEWAY_API_MISSING = "GatewayApiMissing"
     ROUTE_NOT_ACCEPTED = "RouteNotAccepted"
 
+    # The responder
+    RESPONDER_NOT_INSTALLED = "ResponderNotInstalled"
+    RESPONDER_UNAVAILABLE = "ResponderUnavailable"
+    STANDING_NOT_ALLOWED = "StandingNotAllowed"
+    STANDING_ROUTE_SHADOWED = "StandingRouteShadowed"
+
     # The HTTP self-check
     NAME_NOT_RESOLVED = "NameNotResolved"
     PORT_UNREACHABLE = "PortUnreachable"

@@ -112,6 +112,34 @@ class Secret(Object):
     data: dict[str, bytes] = {}
 
 
+class ConfigMap(Object):
+    data: dict[str, str] = {}
+
+
+class Endpoint(Struct, rename="camel", frozen=True, omit_defaults=True):
+    addresses: tuple[str, ...] = ()
+    conditions: dict[str, bool] = {}
+    target_ref: dict[str, str] = {}
+    node_name: str = ""
+
+    @property
+    def address(self) -> str:
+        return self.addresses[0]
+
+    @property
+    def name(self) -> str:
+        return self.target_ref.get("name", self.address)
+
+    @property
+    def ready(self) -> bool:
+        return self.conditions.get("ready", True)
+
+
+class EndpointSlice(Object):
+    endpoints: tuple[Endpoint, ...] | None = None
+    ports: list[dict[str, Any]] | None = None
+
+
 class LeaseSpec(Slim):
     holder_identity: str | None = None
     lease_duration_seconds: int | None = None

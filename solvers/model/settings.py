@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from solvers.model.challenge import Source
 from solvers.model.http01_options import PodDefaults
+from solvers.model.ways import Ways
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Settings:
     renew_deadline: float = 10.0
     retry_period: float = 2.0
 
+    ways: Ways = field(default_factory=Ways)
     http01_nameservers: tuple[str, ...] = ()
 
     dns01_nameservers: tuple[str, ...] = ()

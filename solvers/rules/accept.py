@@ -22,6 +22,7 @@ from solvers.model.outcomes import DONE, Failing, Instant, Waiting
 from solvers.model.reasons import Fault, Reason
 from solvers.model.stage import Report, shown_in
 from solvers.model.text import timestamp
+from solvers.rules import responder
 from solvers.rules.check import CHECK_AGAIN
 from solvers.rules.observed import Next, Result, Work
 
@@ -91,7 +92,9 @@ def follow(work: Work, ca: CaMemory) -> Next:
     if ca.last and ca.last.outcome:
         if (written := work.seen.last(Conclude)) and not written.error:
             return Waiting(Reason.VALIDATING, "The CA has given its verdict.")
-        return Conclude(work.challenge, ca.last.outcome, _final_report(ca.last))
+        # A `standing` challenge that goes well makes no object but its Lease.
+        plain = ca.last.outcome is Verdict.VALID and responder.is_only_a_token(work.journal)
+        return Conclude(work.challenge, ca.last.outcome, _final_report(ca.last), not plain)
     latest, accept = work.seen.last(ReadAuthorization, Accept), work.seen.last(Accept)
     if latest and isinstance(error := latest.error, Fault):
         if (error.retry_after or 0) > limits.WORTH_JOURNALLING and not work.journal.ca_retry_at:

@@ -31,7 +31,7 @@ def inherited_place(journal: Journal, age: float) -> Place:
     """Where a new leader puts work in flight, going by its Lease's age, before it admits any."""
     # What cert-manager left has no slot yet, and a tenant can forge it.
     http01, dns01 = journal.http01, journal.dns01
-    is_ours = (http01 and (http01.pod != Slot() or not http01.edit)) or (
+    is_ours = (http01 and (http01.pod != Slot() or http01.responder or not http01.edit)) or (
         dns01 and dns01.record.zone
     )
     if not is_ours or journal.phase is not Phase.PRESENTING or journal.rest_until is not None:

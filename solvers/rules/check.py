@@ -16,9 +16,9 @@ from solvers.model.actions import Announce, Delete, Diagnose, Probe, Relabel
 from solvers.model.http01_options import Http01Settings
 from solvers.model.journal import Http01Entry
 from solvers.model.outcomes import DONE, Failing, Instant, Waiting
-from solvers.model.reasons import CheckFailed, Reason
+from solvers.model.reasons import CheckFailed, Fault, Reason
 from solvers.model.text import timestamp
-from solvers.rules import pods
+from solvers.rules import pods, responder
 from solvers.rules.http01 import Chain
 from solvers.rules.observed import Next, Result, Work
 
@@ -29,6 +29,8 @@ class CheckMemory(Struct, frozen=True):
     """Times are steady."""
 
     repairs: int = 0
+    moved_at: float | None = None
+    """As in the journal."""
     repaired_at: float = -math.inf
     other_pods: frozenset[tuple[str, bool, bool]] = frozenset()
     disturbed_at: float = -math.inf
@@ -59,9 +61,12 @@ def learn(memory: CheckMemory, result: Result, now: Instant) -> CheckMemory:
 
 def notice(memory: CheckMemory, work: Work, chain: Chain) -> CheckMemory:
     """Takes in the repairs, and the pods that the Service selects beside ours."""
+    entry, now = work.journal.http01 or Http01Entry(), work.now.steady
+    if entry.moved_at != memory.moved_at:
+        # The way that it has left answers for a moment longer.
+        memory = replace(memory, moved_at=entry.moved_at, repaired_at=now)
     if chain.route is None:
         return memory
-    entry, now = work.journal.http01 or Http01Entry(), work.now.steady
     if (repairs := entry.service.losses + entry.route.losses) > memory.repairs:
         memory = replace(memory, repairs=repairs, repaired_at=now)
     others = frozenset(
@@ -109,12 +114,8 @@ def require_pass(
     if (probe := work.seen.last(Probe)) is None:
         paced = overdue and memory.failures_after_a_pass >= limits.PACE_PROBES_AFTER
         return Probe(work.challenge, dataclasses.replace(settings.detour, paced=paced), grounds)
-    if isinstance(probe.error, CheckFailed) and overdue and chain.route:
-        # The cluster's objects often say why better than the probe can.
-        found = work.seen.last(Diagnose)
-        if found and not found.error:
-            return Failing.of(found.value)
-        return Diagnose(probe.error, work.challenge.dns_name, chain.route)
+    if isinstance(probe.error, CheckFailed) and overdue:
+        return _diagnose(work, chain, probe.error)
     if probe.error:
         return probe.action
     if probe.value and not warned:
@@ -123,6 +124,16 @@ def require_pass(
     if probe.action.grounds != grounds or now - probe.ended > limits.CHECK_COUNTS_FOR:
         return CHECK_AGAIN
     return DONE
+
+
+def _diagnose(work: Work, chain: Chain, failure: CheckFailed) -> Next:
+    """The cluster's objects often say why better than the probe can."""
+    fault: Fault = failure
+    if chain.route:
+        if not (found := work.seen.last(Diagnose)) or found.error:
+            return Diagnose(failure, work.challenge.dns_name, chain.route)
+        fault = found.value
+    return responder.explain(work, chain.responder, fault) if chain.responder else Failing.of(fault)
 
 
 def _grounds(chain: Chain) -> object:

@@ -22,7 +22,7 @@ from solvers.model.journal import Journal, Phase, blank
 from solvers.model.outcomes import DONE, Done, Failing, Instant, Outcome, Waiting
 from solvers.model.reasons import Fault, Reason
 from solvers.model.stage import shown_in
-from solvers.rules import admission, backoff, cleanup, dns01, pace, status, takeover
+from solvers.rules import admission, backoff, cleanup, dns01, pace, responder, status, takeover
 from solvers.rules.check import CheckMemory
 from solvers.rules.memory import LEASE, Memory, Step, learn
 from solvers.rules.observed import Observed, Work, outcome_of
@@ -146,10 +146,11 @@ def _clean_up(
     if journal.phase is not Phase.CLEANING:
         is_wanted = any(challenge.uid == journal.uid for challenge in live)
         step = DONE if is_wanted else cleanup.confirm_finished(seen, journal)
-        # The swap fails if another leader has moved on meanwhile.
-        return memory, WriteJournal(
-            replace(journal, phase=Phase.CLEANING)
-        ) if step is DONE else step
+        if step is not DONE:
+            return memory, step
+        if not responder.is_only_a_token(journal):
+            # The swap fails if another leader has moved on meanwhile.
+            return memory, WriteJournal(replace(journal, phase=Phase.CLEANING))
     if seen.place is not Place.NONE:
         return memory, Move(journal.type, journal.namespace, Place.NONE)
     memory, step = _undo(seen, memory, journal, live[0] if live else None, now)
@@ -180,7 +181,7 @@ def _rest(work: Work, memory: Memory, until: float) -> Step:
 def _undo(
     seen: Observed, memory: Memory, journal: Journal, heir: Challenge | None, now: Instant
 ) -> Step:
-    if journal.type is Type.HTTP01:
+    if journal.type is Type.HTTP01 and not responder.is_only_a_token(journal):
         removed, step = cleanup.remove_objects(seen, journal, memory.removed, now.wall)
         return replace(memory, removed=removed), step
     if journal.dns01 is None:

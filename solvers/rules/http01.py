@@ -1,4 +1,4 @@
-"""Presenting HTTP-01: a pod, then its Service, then the route to that."""
+"""Presenting HTTP-01: what answers, then the Service and the route that lead to it."""
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -7,13 +7,14 @@ from solvers.http01 import pod_status
 from solvers.http01.objects import Blueprint
 from solvers.model import limits
 from solvers.model.actions import Action, Create, Delete, Relabel, WriteJournal
-from solvers.model.http01_options import GatewayRouting, Http01Settings, IngressRouting
+from solvers.model.http01_options import GatewayRouting, Http01Settings, IngressRouting, Routing
 from solvers.model.journal import Http01Entry
 from solvers.model.outcomes import DONE, Failing, Waiting
 from solvers.model.reasons import Reason
 from solvers.model.resources import Object, Pod, Untyped
-from solvers.rules import pods, route
-from solvers.rules.observed import Next, Work
+from solvers.model.ways import Way
+from solvers.rules import pods, responder, route, way
+from solvers.rules.observed import Hosting, Next, Work
 
 _ROLES = {"Pod": "pod", "Service": "service", "Ingress": "route", "HTTPRoute": "route"}
 
@@ -24,12 +25,16 @@ class Chain(Struct, frozen=True):
     route: Untyped | None = None
     service: Object | None = None
     pod: Pod | None = None
+    responder: Way | None = None
 
 
-def present(work: Work, settings: Http01Settings) -> Chain | Next:
+def present(work: Work, settings: Http01Settings, ca_has_started: bool) -> Chain | Next:
     if (routing := settings.routing) is None:
         return Chain()
-    if isinstance(routing, GatewayRouting) and "HTTPRoute" in work.seen.objects.unserved:
+    if not isinstance(chosen := way.settle(work, settings, ca_has_started), Way):
+        return chosen
+    needs_gateway_api = chosen.makes_route and isinstance(routing, GatewayRouting)
+    if needs_gateway_api and "HTTPRoute" in work.seen.objects.unserved:
         return Failing(
             Reason.GATEWAY_API_MISSING,
             "The solver uses gatewayHTTPRoute, and the cluster has no HTTPRoute resource. "
@@ -37,7 +42,7 @@ def present(work: Work, settings: Http01Settings) -> Chain | Next:
             limits.GATEWAY_API_POLL,
         )
     stored, entry = work.journal.http01, _with_new_objects(work)
-    step = _keep_all(work, entry, settings, routing)
+    step = _keep_all(work, entry, chosen, settings, routing)
     if isinstance(step, Http01Entry):
         return work.write(http01=step)
     if isinstance(step, Action):
@@ -63,22 +68,39 @@ def require_ready(work: Work, chain: Chain) -> Next:
 def _keep_all(
     work: Work,
     entry: Http01Entry,
+    chosen: Way,
     settings: Http01Settings,
     routing: IngressRouting | GatewayRouting,
 ) -> Chain | Http01Entry | Next:
     install = work.seen.settings
     blueprint = Blueprint(work.challenge, settings, install.pods, install.install_id)
+    if chosen is Way.POD:
+        back = _keep_pod(work, entry, blueprint, routing)
+    else:
+        back = _keep_token(work, entry, chosen, settings)
+    if not isinstance(back, Chain) or not chosen.makes_route:
+        return back
+    assert back.service
+    front = route.keep_route(work, entry, blueprint, routing, back.service.metadata.name)
+    return replace(back, route=front) if isinstance(front, Object) else front
+
+
+def _keep_pod(
+    work: Work, entry: Http01Entry, blueprint: Blueprint, routing: Routing
+) -> Chain | Http01Entry | Next:
     pod = route.keep_pod(work, entry, blueprint, routing)
     if not isinstance(pod, Object):
         return pod
+    assert isinstance(pod, Pod)
     service = route.keep_service(work, entry, blueprint, routing)
-    if not isinstance(service, Object):
-        return service
-    front = route.keep_route(work, entry, blueprint, routing, service.metadata.name)
-    if not isinstance(front, Object):
-        return front
-    assert isinstance(pod, Pod) and isinstance(front, Untyped)
-    return Chain(front, service, pod)
+    return Chain(service=service, pod=pod) if isinstance(service, Object) else service
+
+
+def _keep_token(
+    work: Work, entry: Http01Entry, chosen: Way, settings: Http01Settings
+) -> Chain | Http01Entry | Next:
+    kept = responder.keep(work, entry, chosen, settings)
+    return Chain(service=kept.service, responder=chosen) if isinstance(kept, Hosting) else kept
 
 
 def _with_new_objects(work: Work) -> Http01Entry:

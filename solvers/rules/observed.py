@@ -13,7 +13,7 @@ from solvers.model.issuer import Issuer
 from solvers.model.journal import Journal
 from solvers.model.outcomes import Failing, Instant, Outcome, Waiting
 from solvers.model.reasons import Fault
-from solvers.model.resources import Object, Pod
+from solvers.model.resources import Endpoint, Object, Pod
 from solvers.model.settings import Settings
 from solvers.rules.dns01 import Around
 from solvers.rules.refusals import explain_refusal
@@ -41,6 +41,15 @@ class SolverObjects(Struct, frozen=True):
     """Kinds that the cluster lacks."""
 
 
+class Hosting(Struct, frozen=True):
+    """How far the responder has come with what the journal asks of it."""
+
+    replicas: tuple[Endpoint, ...]
+    token: Outcome
+    bridge: Outcome
+    service: Object | None = None
+
+
 class Observed(Struct, frozen=True):
     key: str
     settings: Settings
@@ -60,6 +69,7 @@ class Observed(Struct, frozen=True):
     rival: bool = False
     """Whether cert-manager's own solver is at work in this namespace."""
     place: Place = Place.NONE
+    hosting: Hosting | None = None
     around: Around | None = None
     woken: bool = False
     """Whether something that it depends on has changed since the last round."""

@@ -21,6 +21,7 @@ _OFTEN_PASSING = frozenset(
         Reason.NAME_POINTS_ELSEWHERE,
         Reason.INGRESS_CLASS_UNKNOWN,
         Reason.ROUTE_NOT_ACCEPTED,
+        Reason.STANDING_ROUTE_SHADOWED,
         Reason.RECORD_NOT_VISIBLE,
         Reason.NAME_TAKEN,
     }

@@ -14,7 +14,7 @@ from solvers.model.outcomes import DONE, Done, Failing, Waiting
 from solvers.model.reasons import Reason
 from solvers.model.stage import is_presented, shown_in
 from solvers.model.text import timestamp
-from solvers.rules import accept, admission, check, dns01, http01
+from solvers.rules import accept, admission, check, dns01, http01, responder, way
 from solvers.rules.http01 import Chain
 from solvers.rules.memory import Display, Memory, Step
 from solvers.rules.observed import Next, Work, outcome_of
@@ -52,7 +52,9 @@ def solve(work: Work, memory: Memory) -> Step:
 def _vet(work: Work) -> None:
     """Settings that can never work are refused before the challenge takes a slot."""
     if work.challenge.type is Type.HTTP01:
-        read_settings(work.challenge.solver_config, work.issuer.options)
+        settings = read_settings(work.challenge.solver_config, work.issuer.options)
+        if settings.routing:
+            way.chosen(work.challenge, settings, work.seen.settings.ways)
     else:
         dns01.vet(work.challenge, work.issuer, work.seen.settings)
 
@@ -99,7 +101,8 @@ def _present(work: Work, memory: Memory) -> tuple[Memory, Chain | Next]:
         return replace(memory, dns01=record, presented_at=presented_at), Chain()
     if memory.removed:
         memory = replace(memory, removed=frozenset())
-    chain = http01.present(work, read_settings(challenge.solver_config, work.issuer.options))
+    settings = read_settings(challenge.solver_config, work.issuer.options)
+    chain = http01.present(work, settings, bool(memory.ca.last and memory.ca.last.started))
     if not isinstance(chain, Chain):
         return memory, chain
     watched = check.notice(memory.check, work, chain)
@@ -112,8 +115,11 @@ def _present(work: Work, memory: Memory) -> tuple[Memory, Chain | Next]:
 
 def _check(work: Work, memory: Memory, chain: Chain) -> Step:
     challenge, seen, now = work.challenge, work.seen, work.now
+    if chain.responder and (step := responder.require_every_replica(work)) is not DONE:
+        return memory, step
     if (wait := challenge.wait_instead_of_check) is not None:
-        until = (memory.presented_at or now.wall) + wait
+        moved_at = work.journal.http01.moved_at if work.journal.http01 else None
+        until = max(memory.presented_at or now.wall, moved_at or 0.0) + wait
         if now.wall >= until:
             return memory, DONE
         message = f"waitInsteadOfSelfCheck holds it until {timestamp(until)}."

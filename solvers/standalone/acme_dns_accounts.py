@@ -7,6 +7,7 @@ import time
 from contextlib import closing
 from pathlib import Path
 
+from solvers.model import name_patterns
 from solvers.model.text import printable
 from solvers.standalone import identifiers, values
 from solvers.standalone.errors import SetupError
@@ -40,7 +41,7 @@ def read_accounts(path: Path, zone: str) -> list[ClientRow]:
             if not _is_bcrypt(hashed):
                 raise ValueError("its password is not a bcrypt hash")
             name = identifiers.client_name(username.lower())
-            target = identifiers.dns_name(f"{subdomain}.{zone}")
+            target = name_patterns.dns_name(f"{subdomain}.{zone}")
             networks = values.networks(json.loads(allow_from or "[]") or ())
         except (ValueError, RecursionError) as error:
             raise SetupError(

@@ -12,6 +12,7 @@ from aiohttp.web_request import BaseRequest
 from aiohttp.web_response import Response
 
 from solvers.http01.listener import Listener, LogLimit
+from solvers.model import name_patterns
 from solvers.model.text import printable
 from solvers.net.tenant import TENANT
 from solvers.standalone import acme_dns_api, identifiers
@@ -116,7 +117,7 @@ class ClientApi:
     async def _wait(self, request: BaseRequest, services: Services) -> Response:
         client = await _authenticate(request, services)
         message = decode(await read_body(request), _Message)
-        name = checked(identifiers.dns_name, message.fqdn)
+        name = checked(name_patterns.dns_name, message.fqdn)
         with self._turn_of(client.name, request):
             await services.txt_values.wait(client, name, request.remote or "")
         return json_reply({"fqdn": message.fqdn})
@@ -130,7 +131,7 @@ class ClientApi:
             raise Refused(422, "Http01Off", "The server runs with http_listen off. Use DNS-01.")
         if not (message.domain and message.token):
             raise Refused(400, "BadRequest", "Send domain, token and keyAuth.")
-        domain = checked(identifiers.identifier, message.domain)
+        domain = checked(name_patterns.identifier, message.domain)
         with self._turn_of(client.name, request):
             if _route(request) == "/http01/present":
                 checked(identifiers.check_key_authorization, message.token, message.key_auth)
@@ -227,9 +228,9 @@ def _record_of(message: _Message) -> tuple[str, str]:
             raise ValueError(
                 "value must be the key authorization's digest: 43 base64url characters"
             )
-        return identifiers.dns_name(message.fqdn), message.value
+        return name_patterns.dns_name(message.fqdn), message.value
     if message.domain and message.key_auth:
         domain = message.domain.strip().removeprefix("*.")
-        name = identifiers.dns_name(f"{identifiers.CHALLENGE_LABEL}.{domain}")
+        name = name_patterns.dns_name(f"{identifiers.CHALLENGE_LABEL}.{domain}")
         return name, identifiers.digest_of(message.key_auth)
     raise ValueError("Send fqdn and value, or domain and keyAuth")

@@ -1,4 +1,4 @@
-"""Checking the names and values that clients send, and which names a client may use.
+"""Checking the names and values that clients send.
 
 Each check raises ValueError with the cause. None quotes a token or a TXT value.
 """
@@ -7,9 +7,7 @@ import base64
 import hashlib
 import ipaddress
 import re
-from collections.abc import Collection, Iterator
-
-import idna
+from collections.abc import Collection
 
 from solvers.model.text import printable
 
@@ -20,34 +18,7 @@ is_token = re.compile(r"[A-Za-z0-9_-]{22,128}").fullmatch
 is_digest = re.compile(r"[A-Za-z0-9_-]{43}").fullmatch
 is_client_name = re.compile(r"[a-z0-9][a-z0-9._-]{0,63}").fullmatch
 
-_LABEL = re.compile(r"[a-z0-9_-]{1,63}")
 _CHALLENGE_NAME = re.compile(rf"(?:_[a-z0-9-]+\.)?{CHALLENGE_LABEL}\.(.+)")
-_MAX_NAME_LENGTH = 253
-
-
-def dns_name(text: str) -> str:
-    """Lower-case ASCII with no final dot."""
-    name = text.strip().lower().removesuffix(".")
-    if not name.isascii() and len(name) <= _MAX_NAME_LENGTH:
-        name = ".".join(map(_a_label, name.split(".")))
-    if len(name) > _MAX_NAME_LENGTH or not all(map(_LABEL.fullmatch, name.split("."))):
-        raise ValueError(f"'{printable(text, 80)}' is not a DNS name")
-    return name
-
-
-def _a_label(label: str) -> str:
-    try:
-        return label if label.isascii() else idna.encode(label, uts46=True).decode()
-    except UnicodeError:
-        return label
-
-
-def identifier(text: str) -> str:
-    """A DNS name or an IP address, in the form in which a Host header is compared."""
-    try:
-        return str(ipaddress.ip_address(text.strip().strip("[]").replace("%", " ")))
-    except ValueError:
-        return dns_name(text)
 
 
 def client_name(text: str) -> str:
@@ -64,27 +35,6 @@ def is_in_networks(peer: str, networks: Collection[str]) -> bool:
     # A socket that takes both families shows an IPv4 peer as ::ffff:a.b.c.d.
     address = getattr(address, "ipv4_mapped", None) or address
     return any(address in ipaddress.ip_network(network) for network in networks)
-
-
-def pattern(text: str) -> str:
-    """An identifier, `*.name` for every name below `name`, or `*` for all."""
-    text = text.strip()
-    if text == "*":
-        return text
-    return "*." + dns_name(text[2:]) if text.startswith("*.") else identifier(text)
-
-
-def patterns_covering(name: str) -> Iterator[str]:
-    """Every pattern that matches `name`, the most specific first."""
-    yield name
-    if len(name) <= _MAX_NAME_LENGTH:
-        while name := name.partition(".")[2]:
-            yield "*." + name
-    yield "*"
-
-
-def covers(patterns: Collection[str], name: str) -> bool:
-    return any(candidate in patterns for candidate in patterns_covering(name))
 
 
 def validated_domain(record_name: str) -> str | None:

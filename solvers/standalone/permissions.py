@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from solvers.model import name_patterns
 from solvers.standalone import identifiers
 from solvers.standalone.errors import Refused
 
@@ -18,7 +19,7 @@ class ApiClient:
     targets: tuple[str, ...]
 
     def require_domain(self, domain: str) -> None:
-        if not identifiers.covers(self.domains, domain):
+        if not name_patterns.covers(self.domains, domain):
             raise Refused(
                 403,
                 "Forbidden",
@@ -28,8 +29,8 @@ class ApiClient:
 
     def may_write(self, record_name: str) -> bool:
         domain = identifiers.validated_domain(record_name)
-        return identifiers.covers(self.targets, record_name) or (
-            domain is not None and identifiers.covers(self.domains, domain)
+        return name_patterns.covers(self.targets, record_name) or (
+            domain is not None and name_patterns.covers(self.domains, domain)
         )
 
     def require_record(self, record_name: str) -> None:

@@ -14,7 +14,7 @@ from aiohttp.web_request import BaseRequest
 from aiohttp.web_response import StreamResponse
 
 from solvers.clock import Clock
-from solvers.http01.listener import Listener
+from solvers.http01.listener import MAX_HTTP_CONNECTIONS, Listener
 from solvers.standalone import chores
 from solvers.standalone.answers import Answers
 from solvers.standalone.audit import audit
@@ -31,8 +31,6 @@ from solvers.standalone.store.mirror import Mirror
 from solvers.standalone.store.sqlite import sole_server
 from solvers.standalone.stored_clients import StoredClients
 from solvers.standalone.tls import Handshake
-
-MAX_HTTP_CONNECTIONS = 512
 
 _NEED_A_RESTART = ("state_dir", "store", *LISTEN_KEYS)
 

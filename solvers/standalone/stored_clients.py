@@ -12,6 +12,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from solvers.model import name_patterns
 from solvers.model.text import printable, timestamp
 from solvers.standalone import identifiers
 from solvers.standalone.errors import Refused, SetupError
@@ -155,7 +156,7 @@ def write_credential(path: Path, name: str, password: str) -> None:
 
 def patterns(texts: Iterable[str]) -> tuple[str, ...]:
     try:
-        return tuple(sorted(set(map(identifiers.pattern, texts))))
+        return tuple(sorted(set(map(name_patterns.pattern, texts))))
     except ValueError as error:
         raise SetupError(f"{error}.") from None
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from solvers.clock import Clock
 from solvers.http01.responder import CHALLENGE_PATH, Find
+from solvers.model import name_patterns
 from solvers.standalone import identifiers
 from solvers.standalone.store import AnswerKind
 from solvers.standalone.store.mirror import Mirror
@@ -67,7 +68,7 @@ class Thumbprints:
         self._only_pattern = next(iter(thumbprints)) if len({*thumbprints.values()}) == 1 else None
 
     def find(self, token: str, host: str) -> tuple[str, bytes] | None:
-        for pattern in identifiers.patterns_covering(host):
+        for pattern in name_patterns.patterns_covering(host):
             if pattern in self._thumbprints:
                 return host, f"{token}.{self._thumbprints[pattern]}".encode()
         # With one account the answer is known even so, which serves `--host-check off`.

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from solvers.model import name_patterns
 from solvers.standalone import identifiers
 
 
@@ -100,17 +101,17 @@ def sha256_digests(value: object) -> tuple[bytes, ...]:
 
 
 def names(value: object) -> tuple[str, ...]:
-    if not (found := tuple(map(identifiers.dns_name, texts(value)))):
+    if not (found := tuple(map(name_patterns.dns_name, texts(value)))):
         raise ValueError("expected at least one name")
     return found
 
 
 def name(value: object) -> str:
-    return identifiers.dns_name(text(value))
+    return name_patterns.dns_name(text(value))
 
 
 def any_patterns(value: object) -> tuple[str, ...]:
-    return tuple(map(identifiers.pattern, texts(value)))
+    return tuple(map(name_patterns.pattern, texts(value)))
 
 
 def patterns(value: object) -> tuple[str, ...]:

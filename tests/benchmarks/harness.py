@@ -146,7 +146,7 @@ class Bench:
                 return await measure(label, issuer, names, process, cert_manager.USER, runs)
 
 
-async def measure(label, issuer, names, process, user, runs=1):
+async def measure(label, issuer, names, process, user, runs=1, makes_pods=True):
     """Have a running controller solve these names, and print and return the Result."""
     tenant, times, writes, challenges = issuer.tenant, [], 0, 0
     cpu = process.cpu_seconds()
@@ -154,7 +154,7 @@ async def measure(label, issuer, names, process, user, runs=1):
         hosts = names(tenant) if callable(names) else tenant.hosts(names)
         batches = [hosts[start : start + 10] for start in range(0, len(hosts), 10)]
         orders = [await issuer.order(*batch, create=False) for batch in batches]
-        await until_machine_is_idle(empty_node=len(hosts) > 1)
+        await until_machine_is_idle(empty_node=makes_pods and len(hosts) > 1)
         audit = Audit()
         times.append(await time_to_valid(tenant, orders, len(hosts)))
         for order in orders:

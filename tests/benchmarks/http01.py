@@ -1,9 +1,7 @@
 """HTTP-01 on the real node, beside cert-manager; the controller's start, memory and takeover."""
 
 import time
-from contextlib import suppress
 from functools import partial
-from pathlib import Path
 
 import aiohttp
 
@@ -12,7 +10,7 @@ from tests.benchmarks.harness import TUNED, compare, in_turns, main
 from tests.lab import cert_manager
 from tests.lab.issuer import Issuer, http01
 from tests.lab.layout import CERT_MANAGER_IMAGE, IMAGE, spare_address
-from tests.lab.processes import memory
+from tests.lab.processes import Found, memory
 from tests.lab.waiting import eventually
 from tests.lab.zones import Zones
 
@@ -82,15 +80,7 @@ async def footprint(bench):
 
         await eventually(answers, retry_on=aiohttp.ClientError)
         print(f"  controller {memory(controller.pid):.0f} MiB at its peak")
-        print(f"  solver pod {memory(_process_with(spec['token'])):.0f} MiB at its peak")
-
-
-def _process_with(word):
-    for path in Path("/proc").glob("[0-9]*/cmdline"):
-        with suppress(OSError):
-            if word.encode() in path.read_bytes():
-                return path.parent.name
-    raise LookupError(f"No process has {word} among its arguments")
+        print(f"  solver pod {memory(Found(spec['token']).pid):.0f} MiB at its peak")
 
 
 async def takeover(bench):

@@ -1,4 +1,4 @@
-"""`make demo`: two real certificates in a throwaway cluster, the second despite faults."""
+"""`make demo`: certificates in a throwaway cluster: plainly, despite faults, and in a burst."""
 
 import asyncio
 import os
@@ -18,6 +18,7 @@ from tests.lab.waiting import eventually
 from tests.lab.zones import Zones
 
 _START = time.monotonic()
+_WAYS = {"otherResponders": ["shared"]}
 
 
 def step(text):
@@ -50,7 +51,8 @@ async def narrate_challenges(tenant):
 
 async def finish(order, solver, audit):
     certificate = await order.issued(timeout=180)
-    note(f"certificate for {', '.join(certificate_names(certificate))}")
+    names = certificate_names(certificate)
+    note(f"certificate for {', '.join(names) if len(names) < 5 else f'{len(names)} names'}")
     note(f"signed by {certificate.issuer.rfc4514_string()}")
     await solver.assert_nothing_left(order.tenant)
     created = len(audit.creates("pods", user=solver.user))
@@ -96,6 +98,19 @@ async def troubled_order(issuer, solver):
     assert await finish(order, solver, audit) == 2
 
 
+async def burst(tenant, solver):
+    step("Ordering 50 names at once through the shared responder, which needs no solver pod")
+    await solver.responder.ready()
+    choice = {"acme-solver.io/http01-responder": "shared"}
+    issuer = await Issuer.create(tenant, name="shared", annotations=choice)
+    order, audit = await issuer.order(*tenant.hosts(50), create=False), Audit()
+    started = time.monotonic()
+    await order.create_challenges()
+    await order.valid()
+    note(f"all 50 are valid after {time.monotonic() - started:.1f} s")
+    assert await finish(order, solver, audit) == 0
+
+
 async def show():
     async with Api() as api:
         tenant = await Tenant(api).open(RESTRICTED)
@@ -103,10 +118,10 @@ async def show():
             if lab_file("node").read_text() == "real":
                 step("Installing acme-solver from its Helm chart and image")
                 solver = Release(api)
-                await solver.helm()
+                await solver.helm(http01=_WAYS)
             else:
                 step("Starting acme-solver as a process, with the chart's RBAC")
-                await (await solver.open(tenant)).start()
+                await (await solver.open(tenant, http01=_WAYS)).start()
             issuer = await Issuer.create(tenant)
             async with asyncio.TaskGroup() as tasks:
                 voices = [tasks.create_task(f(tenant)) for f in (narrate_pods, narrate_challenges)]
@@ -114,7 +129,8 @@ async def show():
                 await troubled_order(issuer, solver)
                 for voice in voices:
                     voice.cancel()
-    step("Done: two certificates, one solver pod at a time for each name")
+            await burst(tenant, solver)
+    step("Done: three certificates, and never more than one solver pod for a name")
 
 
 def main():

@@ -7,7 +7,7 @@ runs alone. What `create` made outside a namespace is deleted when the test ends
 
 import asyncio
 import fcntl
-from contextlib import ExitStack, closing
+from contextlib import AsyncExitStack, ExitStack, closing
 
 import pytest
 
@@ -78,10 +78,12 @@ def show_logs():
 @pytest.fixture
 async def new_install(api, new_tenant, tmp_path, show_logs):
     """`await new_install(*tenants, **chart_values)`. With no tenant it watches the cluster."""
-    with ExitStack() as stack:
+    async with AsyncExitStack() as stack:
 
         async def make(*tenants, **values):
             made = Install(api, tmp_path)
+            if "http01" in values:
+                stack.push_async_callback(made.responder.remove)
             stack.callback(made.close)
             show_logs(made.controllers)
             return await made.open(*tenants, **values)

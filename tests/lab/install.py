@@ -9,6 +9,8 @@ and rights that the chart renders for the tenants that it watches.
     await controller.metric("acme_solver_pods_created_total")
     await install.assert_nothing_left()
 
+With `http01` among the chart's values, the responder runs too, from the chart's own Deployment.
+
 `install.flags()` and `install.kubeconfig()` serve a controller that runs in the test's process.
 """
 
@@ -23,6 +25,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.lab.api import write_kubeconfig
 from tests.lab.layout import API_URL, IMAGE, REPO, next_number, spare_address
 from tests.lab.processes import Process
+from tests.lab.responder import Responder
 from tests.lab.tenant import SOLVER_OBJECTS
 from tests.lab.waiting import eventually
 from tests.lab.zones import Zones
@@ -84,7 +87,9 @@ class Install:
         self.api = api.within(self.namespace)
         self.tenants = []
         self.controllers = []
+        self.responder = Responder(self.api)
         self._folder = folder
+        self._chart_flags = []
 
     async def open(self, *tenants, **values):
         await self.api.create({"kind": "Namespace", "metadata": {"name": self.namespace}})
@@ -98,13 +103,19 @@ class Install:
         defaults = {
             "watchNamespaces": [tenant.namespace for tenant in self.tenants],
             "clusterResourceNamespace": self.namespace,
+            "image": dict(zip(("repository", "tag"), IMAGE.split(":"), strict=True)),
         }
         rendered = await run(
             *("helm", "template", "acme-solver", CHART, "-n", self.namespace, "--values=-"),
-            *("-s", "templates/serviceaccount.yaml", "-s", "templates/rbac.yaml"),
             input=yaml.safe_dump(defaults | values),
         )
-        for thing in filter(None, yaml.safe_load_all(rendered.stdout)):
+        for text in rendered.stdout.split("\n---\n"):
+            template, thing = re.search(r"templates/(.+)\.yaml", text)[1], yaml.safe_load(text)
+            if template == "deployment":
+                flags = thing["spec"]["template"]["spec"]["containers"][0]["args"]
+                self._chart_flags = [flag for flag in flags if flag.startswith("--http01-")]
+            if template not in ("serviceaccount", "rbac", "responder", "standing-route"):
+                continue
             await self.api.apply(thing)
             if thing["kind"].startswith("Cluster"):
                 self.api.cluster_wide.append(
@@ -123,6 +134,7 @@ class Install:
             f"--cluster-resource-namespace={self.namespace}",
             f"--solver-image={IMAGE}",
             *(f"--namespace={tenant.namespace}" for tenant in self.tenants),
+            *self._chart_flags,
         ]
 
     async def start(self, *flags, via=None, env=None, wait=True):

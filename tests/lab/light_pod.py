@@ -4,6 +4,7 @@ IMAGE runs `acme-solver` with the container's arguments, listening on the pod's 
 CERT_MANAGER_IMAGE runs `acme-solver respond`, which takes the same flags. PRIVATE_IMAGE is IMAGE,
 but is pulled only for a pod with a pull secret. PAUSE_IMAGE and ROOT_IMAGE (whose user is root) run
 nothing: as init containers they succeed, as others they stay up. No other image can be pulled.
+A pod that mounts its ServiceAccount's token gets it in a kubeconfig.
 A program's output goes to log/pods/NAMESPACE_NAME.log.
 """
 
@@ -11,6 +12,7 @@ import asyncio
 import time
 from datetime import UTC, datetime
 
+from tests.lab.api import write_kubeconfig
 from tests.lab.layout import CERT_MANAGER_IMAGE, IMAGE, NODE_IP, PAUSE_IMAGE, lab_file
 from tests.lab.pod_process import PodProcess
 
@@ -107,7 +109,7 @@ class LightPod:
             state = _waiting("PodInitializing") if blocked else _refusal(pod, container)
             ready = not state
             if not state and container["image"] in _PROGRAMS:
-                state = self._run_program(pod, container)
+                state = await self._run_program(pod, container)
                 ready = not state and await self._passes_probe(container)
             state = state or {"running": {"startedAt": self._start_time}}
             statuses.append(self._container_status(container, state, ready))
@@ -117,7 +119,7 @@ class LightPod:
         status = self._status(pod, "Pending" if pending else "Running", statuses, not blocked)
         return status | ({"initContainerStatuses": initial} if initial else {})
 
-    def _run_program(self, pod, container):
+    async def _run_program(self, pod, container):
         """Start or restart the program. Return the container's state unless it is running."""
         if self._process and (code := self._process.exit_code) is not None:
             policy = pod["spec"]["restartPolicy"]
@@ -133,6 +135,8 @@ class LightPod:
             self._process, self._restart_at, self._listening = None, None, False
         if not self._process:
             environment = {each["name"]: each.get("value", "") for each in container.get("env", [])}
+            if pod["spec"].get("automountServiceAccountToken", True):
+                environment["KUBECONFIG"] = str(await self._kubeconfig(pod))
             self._process = PodProcess(
                 _PROGRAMS[container["image"]]
                 + container.get("command", [])[1:]
@@ -142,6 +146,12 @@ class LightPod:
                 self.changed.set,
             )
         return None
+
+    async def _kubeconfig(self, pod):
+        namespace = pod["metadata"]["namespace"]
+        token = await self._api.within(namespace).token(pod["spec"]["serviceAccountName"])
+        path = lab_file(f"log/pods/{pod['metadata']['uid']}.kubeconfig")
+        return write_kubeconfig(path, token, namespace=namespace)
 
     async def _passes_probe(self, container):
         """Any probe passes once the first port is open. With none, a pod is ready at once."""

@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 from tests.lab.waiting import eventually
@@ -62,3 +63,22 @@ class Process:
     async def ended(self, timeout=60):
         await eventually(lambda: self.exit_code is not None, timeout, what="the process to end")
         return self.exit_code
+
+
+class Found(Process):
+    """The one program of the lab with this text in its command line, such as a container's."""
+
+    def __init__(self, text=None, pid=None):
+        (self.pid,) = [pid] if pid else [each.pid for each in self.all(text)]
+
+    @classmethod
+    def all(cls, text):
+        found = []
+        for path in Path("/proc").glob("[0-9]*/cmdline"):
+            with suppress(OSError):
+                if text.encode() in path.read_bytes():
+                    found.append(cls(pid=int(path.parent.name)))
+        return found
+
+    def kill(self):
+        os.kill(self.pid, signal.SIGKILL)

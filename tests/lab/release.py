@@ -8,7 +8,8 @@ import os
 
 from tests.lab.install import CHART, assert_nothing_left, run
 from tests.lab.layout import IMAGE, next_number
-from tests.lab.waiting import eventually
+from tests.lab.responder import Responder
+from tests.lab.waiting import eventually, rolled_out
 
 _REPOSITORY, _TAG = IMAGE.split(":")
 RESTRICTED = {"pod-security.kubernetes.io/enforce": "restricted"}
@@ -19,6 +20,7 @@ class Release:
         self.namespace = namespace or f"solver-{next_number()}"
         self.user = f"system:serviceaccount:{self.namespace}:acme-solver"
         self.api = api.within(self.namespace)
+        self.responder = Responder(self.api)
 
     async def helm(self, **values):
         """Install or upgrade the chart with these values, in a `restricted` namespace."""
@@ -42,17 +44,8 @@ class Release:
         await self.rolled_out()
 
     async def rolled_out(self):
-        async def done():
-            deployment = await self.api.get("deployments", "acme-solver")
-            status = deployment["status"]
-            counts = {
-                status.get(key, 0) for key in ("replicas", "updatedReplicas", "readyReplicas")
-            }
-            assert status.get("observedGeneration") == deployment["metadata"]["generation"]
-            assert counts == {deployment["spec"]["replicas"]}, status
-            return True
-
-        await eventually(done, 120, what="the controller's Deployment")
+        for deployment in await self.api.list("deployments"):
+            await rolled_out(self.api, deployment["metadata"]["name"])
 
     async def log(self):
         command = (
@@ -69,10 +62,11 @@ class Release:
         await assert_nothing_left(self.api, *tenants, **options)
 
     async def remove(self):
-        """Stop the controller. Its other objects disturb nobody."""
+        """Stop the controller and the responder. Their other objects disturb nobody."""
 
         async def gone():
             return not await self.api.list("pods")
 
         await self.api.delete("deployments", "acme-solver")
+        await self.responder.remove()
         await eventually(gone, what="the controller's pods to end")

@@ -37,3 +37,17 @@ async def consistently(check, seconds=2.0):
         result = await _call(check)
         assert result, f"{getattr(check, '__qualname__', check)} returned {result!r}"
         await asyncio.sleep(0.2)
+
+
+async def rolled_out(api, name):
+    """Wait until each replica of a Deployment is current and ready."""
+
+    async def done():
+        deployment = await api.get("deployments", name)
+        status = deployment["status"]
+        counts = {status.get(key, 0) for key in ("replicas", "updatedReplicas", "readyReplicas")}
+        assert status.get("observedGeneration") == deployment["metadata"]["generation"]
+        assert counts == {deployment["spec"]["replicas"]}, status
+        return True
+
+    await eventually(done, 120, what=f"Deployment {name}")

@@ -7,6 +7,8 @@ import tomllib
 import pytest
 import yaml
 
+from solvers.model.limits import LONGEST_FAREWELL
+from solvers.model.ways import TOKEN_PAGES
 from tests.charts import CHART, EVERYTHING_ON, MANIFESTS, ROOT, Refused, kustomize, only, render
 
 
@@ -137,6 +139,10 @@ def test_a_native_install_has_no_right_to_anything_of_cert_managers():
         ({"webhookGroups": ["*"]}, "webhookGroups"),
         ({"webhookGroups": ["rbac.authorization.k8s.io"]}, "webhookGroups"),
         ({"solverPodTemplate": {"tolerations": []}}, "tolerations"),
+        ({"http01": {"responder": "pods"}}, "responder"),
+        ({"http01": {"standing": [{"domains": ["a.test"]}]}}, "namespaces"),
+        ({"http01": {"standing": [{"domains": ["a*.test"], "namespaces": ["a"]}]}}, "domains"),
+        ({"http01": {"standingIngress": {"enabled": True}}}, "http01.standing"),
     ],
 )
 def test_a_wrong_value_is_refused_by_name(values, named):
@@ -148,3 +154,52 @@ def test_every_value_is_documented():
     manual = (ROOT / "docs/installing.md").read_text()
     values = yaml.safe_load((CHART / "values.yaml").read_text())
     assert [name for name in values if f"`{name}`" not in manual] == []
+
+
+GRANT = {"domains": ["*.shop.test"], "namespaces": ["*"]}
+
+
+def responder_of(objects, kind):
+    return only([o for o in objects if o["metadata"]["name"] == "acme-solver-responder"], kind)
+
+
+@pytest.mark.parametrize(
+    ("http01", "installed"),
+    [
+        ({}, ""),
+        (None, ""),
+        ({"responder": "standing"}, "standing"),
+        ({"standing": [GRANT]}, "standing"),
+        ({"responder": "shared"}, "shared"),
+        ({"otherResponders": ["shared", "pod"], "standing": [GRANT]}, "shared,standing"),
+    ],
+)
+def test_only_the_installed_ways_get_a_responder_and_rights(http01, installed):
+    objects = render(http01=http01)
+    rules = [rule for each in objects for rule in each.get("rules", [])]
+    verbs = {v for rule in rules if rule["resources"] == ["endpointslices"] for v in rule["verbs"]}
+    pods = {
+        o["metadata"]["name"]: o["spec"]["template"] for o in objects if o["kind"] == "Deployment"
+    }
+    flags = pods["acme-solver"]["spec"]["containers"][0]["args"]
+
+    assert ("create" in verbs) == ("shared" in installed)
+    assert ("acme-solver-responder" in pods) == bool(verbs) == bool(installed)
+    assert (f"--http01-other-responders={installed}" in flags) == bool(installed)
+
+
+def test_the_responder_has_its_pages_and_outlasts_its_farewell_and_is_not_the_controller():
+    objects = render(http01={"responder": "shared"}, podLabels={"cloud-identity": "yes"})
+    deployment = responder_of(objects, "Deployment")["spec"]
+    labels = deployment["template"]["metadata"]["labels"]
+    (rule,) = responder_of(objects, "Role")["rules"]
+
+    pages = [each["metadata"]["name"] for each in objects if each["kind"] == "ConfigMap"]
+    assert pages == rule["resourceNames"] == list(TOKEN_PAGES)
+    assert deployment["template"]["spec"]["terminationGracePeriodSeconds"] > LONGEST_FAREWELL
+    assert deployment["replicas"] == 2 and "cloud-identity" not in labels
+    budget = responder_of(objects, "PodDisruptionBudget")["spec"]
+    assert budget["selector"]["matchLabels"].items() <= labels.items()
+    assert [port["targetPort"] for port in responder_of(objects, "Service")["spec"]["ports"]] == [
+        8089
+    ]

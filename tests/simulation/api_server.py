@@ -46,10 +46,17 @@ def merged(target, patch):
     return result
 
 
+def _selector(query):
+    """The controller never gives both."""
+    return query.get("fieldSelector") or query.get("labelSelector", "")
+
+
 def _selects(namespace, selector, obj):
     if obj is None or namespace not in ("", obj["metadata"].get("namespace")):
         return False
     labels = obj["metadata"].get("labels", {})
+    if selector.startswith("metadata.name="):
+        labels = {"metadata.name": obj["metadata"]["name"]}
     terms = (term.partition("=") for term in selector.split(",") if term)
     return all(
         name in labels and (not sign or labels[name] == value) for name, sign, value in terms
@@ -157,7 +164,7 @@ class ApiServer:
     def watch(self, path, query):
         plural, namespace, _, _ = route(path)
         since = int(query["resourceVersion"])
-        feed = Feed(plural, namespace, query.get("labelSelector", ""), since)
+        feed = Feed(plural, namespace, _selector(query), since)
         if since < self._compacted:
             feed.send("ERROR", {"code": 410, "message": "too old resource version"})
             feed.end()
@@ -250,7 +257,7 @@ class ApiServer:
         if "continue" in query:
             version, items = self._lists[int(query["continue"])]
         else:
-            selector, version = query.get("labelSelector", ""), self.version
+            selector, version = _selector(query), self.version
             items = [obj for obj in self.all(plural) if _selects(namespace, selector, obj)]
         limit, metadata = int(query.get("limit", len(items))), {"resourceVersion": str(version)}
         if rest := items[limit:]:

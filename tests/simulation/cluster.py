@@ -16,6 +16,11 @@ def owner(obj):
     return next((ref["uid"] for ref in obj["metadata"].get("ownerReferences", ())), None)
 
 
+def is_bridge(obj):
+    """A namespace's Service for the shared responder, which no one challenge owns."""
+    return obj["metadata"]["name"].startswith("cm-acme-http-solver-shared-")
+
+
 def is_leaving(obj):
     return "deletionTimestamp" in obj["metadata"]
 

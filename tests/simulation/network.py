@@ -41,7 +41,7 @@ class Network:
         if world.obstructs("tarpit", host):
             await asyncio.sleep(timeout)
             raise FetchFailed(Failure.READ_TIMEOUT)
-        answers = world.ingress.answers(host, token)
+        answers = world.ingress.answers(host, token, pinned=True)
         self._turns[token] += 1
         status, body = answers[self._turns[token] % len(answers)]
         if status == 200 and world.faults.at_next_good_probe:

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tests.simulation.guarantees import Violation
-from tests.simulation.mutants import neighbours, ownership, pace, truth, validation  # noqa: F401
+from tests.simulation.mutants import neighbours, ownership, pace, truth, validation, ways  # noqa: F401
 from tests.simulation.mutants.register import MUTANTS
 from tests.simulation.stand_ins import stand_ins
 from tests.simulation.world import World

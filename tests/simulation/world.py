@@ -11,6 +11,7 @@ from tests.simulation.ca import Ca
 from tests.simulation.checks.accepts import Accepts
 from tests.simulation.checks.disturbances import Disturbances
 from tests.simulation.checks.endings import Endings
+from tests.simulation.checks.hosting import Hosting
 from tests.simulation.checks.journals import LEASE_NAMESPACE, Journals
 from tests.simulation.checks.ownership import Ownership
 from tests.simulation.checks.pace import Pace
@@ -23,6 +24,7 @@ from tests.simulation.issuers import FINALIZER, HTTP_SOLVERS, TENANTS, Issuers, 
 from tests.simulation.loop import EPOCH, Stalled, VirtualLoop
 from tests.simulation.network import Network
 from tests.simulation.replica import Replica
+from tests.simulation.responder import Responder
 from tests.simulation.zone import APEX, FOREIGN, RESOLVER, Zone
 
 # Two clean-up deadlines, and the largest error of a clock that wrote a time into a journal.
@@ -48,6 +50,7 @@ class World:
         """Each part takes the same time for every challenge, so that times can be compared."""
         self.types, self.provider, self.tenants = ("HTTP-01",), "settling", TENANTS[:2]
         self.obstacle = None
+        self.way_has_changed = False
         self.spared = set()
         """The hosts that no obstacle meets."""
         self.configure()
@@ -62,6 +65,8 @@ class World:
         self.pace = Pace(self)
         self.truth = Truth(self)
         self.endings = Endings(self)
+        self.hosting = Hosting(self)
+        self.responder = Responder(self)
         self.cluster = Cluster(self)
         self.ingress = Ingress(self)
         self.network = Network(self)

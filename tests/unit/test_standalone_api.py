@@ -16,7 +16,8 @@ from hypothesis import strategies as st
 from structlog.testing import capture_logs
 
 from solvers.http01.sockets import ListenError, listen
-from solvers.standalone import api_messages, client_api, identifiers
+from solvers.model import name_patterns
+from solvers.standalone import api_messages, client_api
 from solvers.standalone.errors import SetupError
 from solvers.standalone.tokens import Thumbprints, first_of
 from tests.lab.bind import free_port
@@ -233,11 +234,11 @@ def test_a_stateless_answer_never_holds_more_than_a_token(token, host):
 @given(st.text() | st.text("aZ.-_*:[]1ü %/"))
 def test_a_name_is_refused_or_brought_to_one_plain_form(text):
     try:
-        name = identifiers.pattern(text)
+        name = name_patterns.pattern(text)
     except ValueError as error:
         assert str(error).isprintable()
     else:
-        assert identifiers.pattern(name) == name
+        assert name_patterns.pattern(name) == name
         assert set(name) <= set("abcdefghijklmnopqrstuvwxyz0123456789-_.*:")
 
 

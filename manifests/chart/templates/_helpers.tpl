@@ -34,7 +34,7 @@ labels:
 {{- end }}
 {{- end }}
 
-{{/* A role and its binding to the controller: in "namespace" if given, else cluster-wide. */}}
+{{/* A role bound to the controller, or to "account": in "namespace" if given, else cluster-wide. */}}
 {{- define "acme-solver.grant" -}}
 {{- $kind := empty .namespace | ternary "ClusterRole" "Role" }}
 {{- $metadata := include "acme-solver.metadata" (dict "root" .root "name" .name "namespace" .namespace "clusterScoped" (empty .namespace)) }}
@@ -56,6 +56,6 @@ roleRef:
   name: {{ .name | quote }}
 subjects:
   - kind: ServiceAccount
-    name: acme-solver
+    name: {{ .account | default "acme-solver" }}
     namespace: {{ .root.Release.Namespace | quote }}
 {{- end }}

@@ -50,6 +50,13 @@ volumes:
 {{- with $template }}
 - {{ printf "--solver-pod-template=%s" (toJson .) | quote }}
 {{- end }}
+{{- with include "acme-solver.responderWays" . }}
+- --http01-responder={{ dig "http01" "responder" "pod" $.Values.AsMap }}
+- --http01-other-responders={{ . }}
+{{- with dig "http01" "standing" list $.Values.AsMap }}
+- {{ printf "--http01-standing=%s" (toJson .) | quote }}
+{{- end }}
+{{- end }}
 - --metrics-port={{ .Values.metrics.port }}
 - --log-level={{ .Values.log.level }}
 - --log-format={{ .Values.log.format }}

@@ -35,6 +35,12 @@
 - apiGroups: [""]
   resources: [pods, services]
   verbs: [get, list, watch, create, delete, patch]
+{{- if contains "shared" (include "acme-solver.responderWays" .) }}
+# They lead from a Service in this namespace to the responder's pods.
+- apiGroups: [discovery.k8s.io]
+  resources: [endpointslices]
+  verbs: [get, list, watch, create, patch]
+{{- end }}
 - apiGroups: [networking.k8s.io]
   resources: [ingresses]
   verbs: [get, list, watch, create, delete, patch]
@@ -92,6 +98,16 @@
 - apiGroups: [""]
   resources: [events]
   verbs: [create]
+{{- if include "acme-solver.responderWays" . }}
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: {{ include "acme-solver.tokenPages" . }}
+  verbs: [get, list, watch, patch]
+# To find the responder's replicas.
+- apiGroups: [discovery.k8s.io]
+  resources: [endpointslices]
+  verbs: [list, watch]
+{{- end }}
 {{- if .Values.check.enabled }}
 - apiGroups: [""]
   resources: [serviceaccounts]

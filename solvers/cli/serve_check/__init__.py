@@ -7,13 +7,13 @@ import click
 
 from solvers.cli.inspection import output_option, report
 from solvers.cli.serve_context import explaining_errors, server_config, server_options
-from solvers.standalone import identifiers
+from solvers.model import name_patterns
 from solvers.standalone.errors import SetupError
 
 
 def _certificate_name(_context: click.Context, _parameter: object, name: str | None) -> str | None:
     try:
-        if name and (name := identifiers.pattern(name)) == "*":
+        if name and (name := name_patterns.pattern(name)) == "*":
             raise ValueError("give one name")
     except ValueError as error:
         raise click.BadParameter(f"{error}.") from None

@@ -10,19 +10,19 @@ from dataclasses import dataclass
 
 from solvers.clock import Clock
 from solvers.diagnosis.chain import Chain, Link, State
-from solvers.http01.listener import Listener
+from solvers.http01.listener import MAX_HTTP_CONNECTIONS, Listener
 from solvers.http01.probe import SelfCheck
 from solvers.http01.responder import HostCheck, Responder
+from solvers.model import name_patterns
 from solvers.model.challenge import is_ip_address
 from solvers.model.dns_names import PREFIX
 from solvers.model.http01_options import Detour
 from solvers.model.reasons import CheckFailed, Fault, Reason
-from solvers.standalone import chores, identifiers
+from solvers.standalone import chores
 from solvers.standalone.builtin_zones import BuiltinZones
 from solvers.standalone.errors import Refused, SetupError
 from solvers.standalone.permissions import ADMIN, ApiClient
 from solvers.standalone.ports import bind
-from solvers.standalone.server import MAX_HTTP_CONNECTIONS
 from solvers.standalone.server_config import ServerConfig
 from solvers.standalone.store import Answer, AnswerKind, Store
 from solvers.standalone.txt_dispatch import nowhere_to_write, require_target
@@ -76,10 +76,10 @@ async def _clients(installation: Installation, domain: str) -> tuple[Link, list[
         async with store.reading() as reads:
             known = {c.name: ApiClient(c.name, c.domains, c.targets) for c in await reads.clients()}
     known |= {c.name: ApiClient(c.name, c.domains, c.targets) for c in config.clients.values()}
-    allowed = [c for c in known.values() if identifiers.covers(c.domains, domain)]
+    allowed = [c for c in known.values() if name_patterns.covers(c.domains, domain)]
     link = Link("Client", ", ".join(sorted(client.name for client in allowed)), State.OK)
     if all(client.name == ADMIN for client in allowed):
-        if config.webroot or identifiers.covers(config.thumbprints, domain):
+        if config.webroot or name_patterns.covers(config.thumbprints, domain):
             link.detail = "HTTP-01 needs none, through the webroot or a thumbprint"
         else:
             cause = f"No client{' but admin' if allowed else ''} may answer for {domain}."
@@ -102,7 +102,7 @@ async def _dns01(installation: Installation, domain: str, clients: list[ApiClien
             raise nowhere_to_write(builtin, origin)
     except Fault as fault:
         return link.fail(fault.reason, fault.message)
-    owners = [c for c in clients if c.name != ADMIN and identifiers.covers(c.domains, domain)]
+    owners = [c for c in clients if c.name != ADMIN and name_patterns.covers(c.domains, domain)]
     if owners and not any(_may_write(client, builtin, origin, target) for client in owners):
         link.fix = [f"acme-solver serve clients edit {owners[0].name} --add-target {target}"]
         link.fail(Reason.ACCESS_DENIED, f"No client of {domain} may write at its CNAME's target.")

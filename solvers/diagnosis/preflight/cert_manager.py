@@ -10,19 +10,14 @@ import yaml
 from solvers.diagnosis.chain import Link, State
 from solvers.diagnosis.reader import Hidden, Reader
 from solvers.diagnosis.remedies import helm_upgrade, quoted
+from solvers.kube import kinds
 from solvers.kube.kinds import SERVICE_ACCOUNT, Kind
 from solvers.model.fields import dig, list_at, text_at
 from solvers.model.reasons import Reason
-from solvers.model.resources import Object, Untyped
+from solvers.model.resources import Untyped
 from solvers.model.settings import Settings
 
-
-class _ConfigMap(Object):
-    data: dict[str, str] = {}  # noqa: RUF012
-
-
 _DEPLOYMENT = Kind("apps/v1", "Deployment", "deployments", Untyped)
-_CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps", _ConfigMap)
 _LABELS = "app.kubernetes.io/name=cert-manager,app.kubernetes.io/component=controller"
 
 # Where each flag that we look at stands in cert-manager's configuration file.
@@ -103,7 +98,7 @@ def with_config(flags: Flags, config: object) -> Flags:
 async def _config_file(reader: Reader, namespace: str, pod: object, path: str) -> object:
     for volume in list_at(pod, "volumes"):
         name = text_at(volume, "configMap", "name")
-        if name and (found := await reader.get(_CONFIG_MAP, namespace, name)):
+        if name and (found := await reader.get(kinds.CONFIG_MAP, namespace, name)):
             with suppress(yaml.YAMLError, RecursionError):
                 if config := yaml.safe_load(found.data.get(path.rpartition("/")[2], "")):
                     return config

@@ -7,10 +7,11 @@ from dataclasses import replace
 from typing import Any
 
 from solvers.diagnosis.chain import Chain, Link, State
-from solvers.diagnosis.preflight.stand_in import stand_in
+from solvers.diagnosis.preflight.stand_in import EXAMPLE_HOST, stand_in
 from solvers.diagnosis.reader import Hidden, Reader
 from solvers.diagnosis.remedies import Blanks, add_fixes
-from solvers.http01 import routes
+from solvers.diagnosis.responder_links import responder_link
+from solvers.http01 import bridge_objects, routes
 from solvers.http01.objects import Blueprint
 from solvers.kube import kinds
 from solvers.kube.errors import ApiError
@@ -18,10 +19,11 @@ from solvers.kube.kinds import Kind
 from solvers.model.challenge import Challenge, object_name
 from solvers.model.http01_options import GatewayRouting, IngressRouting, read_settings
 from solvers.model.issuer import Issuer
-from solvers.model.journal import Http01Entry
+from solvers.model.journal import Bridge, Http01Entry
 from solvers.model.reasons import Reason
 from solvers.model.resources import Manifest
 from solvers.model.settings import Settings
+from solvers.model.ways import Way
 from solvers.rules import refusals
 
 # Only admission sees it.
@@ -53,9 +55,17 @@ class HttpCheck:
         if (routing := settings.routing) is None:
             head.detail = "HTTP-01 through an outside responder"
             return []
+        way, links = self._settings.ways.choose(settings.way), []
+        if way is not Way.POD:
+            links.append(await responder_link(self._reader, self._settings.lease_namespace, way))
+        if not way.makes_route:
+            head.detail = "HTTP-01 through the standing route"
+            links += (
+                self._grant_link(way, *use) for use in hosts.items() if EXAMPLE_HOST not in use
+            )
+            return [*links, Link("Route", "", State.UNSEEN, "only a challenge can try it")]
         is_gateway = isinstance(routing, GatewayRouting)
         head.detail = f"HTTP-01 through {'an HTTPRoute' if is_gateway else 'an Ingress'}"
-        links: Chain = []
         if isinstance(routing, IngressRouting) and routing.ingress_class_name:
             links.append(await self._class_link(routing.ingress_class_name))
         if not hosts:
@@ -63,11 +73,18 @@ class HttpCheck:
         for namespace, host in hosts.items():
             there = stand_in(challenge.type, challenge.solver, namespace, host)
             blueprint = Blueprint(there, settings, self._pods, self._settings.install_id)
-            found = await self._dry_runs(blueprint, routing)
+            found = await self._dry_runs(way, blueprint, routing)
             add_fixes(found, replace(blanks, namespace=namespace))
-            admitted = Link("Dry run", f"in {namespace}", State.OK, "pod, Service and route")
+            made = "pod, Service and route" if way is Way.POD else "Service and route"
+            admitted = Link("Dry run", f"in {namespace}", State.OK, made)
             links += [link for link in found if link.state is not State.OK] or [admitted]
         return links
+
+    def _grant_link(self, way: Way, namespace: str, host: str) -> Link:
+        link = Link("Grant", f"in {namespace}", State.OK, host)
+        if refusal := self._settings.ways.refusal(way, namespace, host):
+            link.fail(refusal.reason, refusal.message)
+        return link
 
     async def _class_link(self, wanted: str) -> Link:
         link = Link("IngressClass", wanted, State.OK)
@@ -82,16 +99,24 @@ class HttpCheck:
         return link
 
     async def _dry_runs(
-        self, blueprint: Blueprint, routing: IngressRouting | GatewayRouting
+        self, way: Way, blueprint: Blueprint, routing: IngressRouting | GatewayRouting
     ) -> Chain:
         name, namespace = object_name(blueprint.challenge.key), blueprint.challenge.namespace
         # The controller's second try, after a refused CPU limit, node port or Exact path.
         modest = Http01Entry(exact_path_refused=True, node_port_refused=True, cpu_rationed=True)
         entries = Http01Entry(), modest
-        links = [
-            await self._dry_run(kinds.POD, *(blueprint.pod(routing, e) for e in entries)),
-            await self._dry_run(kinds.SERVICE, *(blueprint.service(routing, e) for e in entries)),
-        ]
+        if way is Way.POD:
+            links = [await self._dry_run(kinds.POD, *(blueprint.pod(routing, e) for e in entries))]
+            services = [blueprint.service(routing, entry) for entry in entries]
+        else:
+            # Under the challenge's name, since the real one may exist.
+            annotations = dict(blueprint.settings.service_annotations)
+            bridge, links = Bridge(name, routing.service_type, annotations), []
+            services = [
+                bridge_objects.service(bridge, namespace, self._settings, entry.node_port_refused)
+                for entry in entries
+            ]
+        links.append(await self._dry_run(kinds.SERVICE, *services))
         if isinstance(routing, GatewayRouting):
             links.append(await self._dry_run(kinds.HTTP_ROUTE, blueprint.http_route(routing, name)))
             if links[-1].reason is not Reason.GATEWAY_API_MISSING:

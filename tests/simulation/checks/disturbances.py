@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from tests.simulation.cluster import PATH, SOLVER_OBJECTS, is_serving, owner, paths, uid
+from tests.simulation.cluster import PATH, SOLVER_OBJECTS, is_bridge, is_serving, owner, paths, uid
 from tests.simulation.issuers import SHARED_INGRESS
 
 
@@ -39,10 +39,10 @@ class Disturbances:
         self._by_version = {}
         world.api.observers.append(self._on_change)
 
-    def note(self, authorization, what):
+    def note(self, authorization, what, lingers=0.0):
         """One that no watch tells of."""
         now = self._world.loop.now
-        self.of[authorization].append(Disturbance(what, now, now))
+        self.of[authorization].append(Disturbance(what, now, now + lingers))
 
     def on_delivery(self, replica, version):
         if disturbance := self._by_version.get(version):
@@ -51,7 +51,7 @@ class Disturbances:
     def _on_change(self, plural, old, new):
         world = self._world
         self._by_version.pop(world.api.version, None)
-        if plural not in SOLVER_OBJECTS or not world.replicas:
+        if plural not in SOLVER_OBJECTS or not world.replicas or is_bridge(new or old):
             return
         obj = new or old
         if obj["metadata"]["name"] == SHARED_INGRESS:

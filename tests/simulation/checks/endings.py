@@ -52,6 +52,7 @@ class Endings:
             if not others and lease["spec"]["holderIdentity"] not in wanted:
                 yield NOTHING_LEFT, f"the Lease {name} stays"
         yield from self._leftover_objects(wanted, {r.authorization.token for r in live})
+        yield from world.hosting.leftovers({request.authorization.answer for request in live})
         # Such a provider cannot delete.
         if world.provider != "two-slots":
             yield from self._leftover_records({request.authorization.answer for request in live})

@@ -7,6 +7,7 @@ from tests.simulation.cluster import (
     CHALLENGES,
     PATH,
     SOLVER_OBJECTS,
+    is_bridge,
     is_leaving,
     is_serving,
     owner,
@@ -28,7 +29,7 @@ class Ownership:
         world.api.observers.append(self._on_change)
 
     def on_api_write(self, method, plural, body):
-        if method == "POST" and plural in SOLVER_OBJECTS:
+        if method == "POST" and plural in SOLVER_OBJECTS and not is_bridge(decode(body)):
             request = self._world.issuers.requests[owner(decode(body))]
             if not self._journals.of(request):
                 self._fail(NOTHING_LEFT, f"one of the {plural} is created before its Lease")
@@ -65,6 +66,9 @@ class Ownership:
         elif plural in CHALLENGES:
             if not is_leaving(old) if not new else old["spec"] != new["spec"]:
                 self._fail(NOTHING_TOUCHED, "a Challenge was deleted or rewritten")
+        elif plural == "configmaps" or is_bridge(new or old):
+            # `Hosting` judges these.
+            return
         elif not old:
             self._on_create(plural, new)
         elif meta["name"] == SHARED_INGRESS:
@@ -91,6 +95,8 @@ class Ownership:
         request = world.issuers.requests[owner(pod)]
         journal = self._journals.of(request)
         given_up = journal.get("phase") == "cleaning" or "restUntil" in journal
+        # `Accepts` still blames us if the CA was looking.
+        given_up |= world.settings.ways.default != "pod" or world.way_has_changed
         if given_up or world.write_is_late or not world.issuers.is_live(request):
             return
         if journal.get("http01", {}).get("pod", {}).get("uid") in (None, uid(pod)):

@@ -4,7 +4,7 @@ import asyncio
 from collections import defaultdict
 
 from tests.simulation.checks.journals import LEADER_LEASE, journal_in
-from tests.simulation.cluster import SOLVER_OBJECTS, owner
+from tests.simulation.cluster import SOLVER_OBJECTS, is_bridge, owner
 from tests.simulation.guarantees import NO_LOOPS
 
 # Pauses that double put at most two creates in the later half of any span. A steady rate of one
@@ -64,7 +64,9 @@ class Pace:
         world = self._world
         if not (world.actor and new and self.creates is not None):
             return
-        if plural in SOLVER_OBJECTS and not old:
+        if not old and is_bridge(new):
+            self._count(plural, new["metadata"]["namespace"])
+        elif plural in SOLVER_OBJECTS and not old:
             rested = "rests" in world.journals.of(world.issuers.requests[owner(new)])
             self._count(plural, owner(new), _CREATES_AFTER_A_REST if rested else None)
         elif plural == "leases" and _begins_a_turn(old, new):

@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 
+from solvers.model.ways import Way, token_key
 from tests.simulation.cluster import CHALLENGES, PATH, condition, owner, uid
 from tests.simulation.guarantees import TRUE_STATUS
 
@@ -108,7 +109,7 @@ class Truth:
         elif plural in CHALLENGES:
             self._on_status(old, new)
         elif not old:
-            whose = owner(new) or new["spec"].get("holderIdentity")
+            whose = owner(new) or new.get("spec", {}).get("holderIdentity")
             self._last_made[whose] = self._world.loop.now
 
     def _on_status(self, old, new):
@@ -132,7 +133,8 @@ class Truth:
 
     def _was_presented(self, to):
         if to.type == "HTTP-01":
-            return PATH + to.token in self._world.ingress.ever_routed
+            standing = token_key(Way.STANDING, to.host, to.token) in self._world.hosting.ever_served
+            return standing or PATH + to.token in self._world.ingress.ever_routed
         return to.answer in self._world.zone.ever_added
 
 

@@ -1,10 +1,12 @@
 """The random schedule that a seed stands for. Most are small; a few are crowded or hours long."""
 
-from tests.simulation.schedules import blindness, lasting, leftovers, neighbours, passing
+from tests.simulation.schedules import blindness, lasting, leftovers, neighbours, passing, ways
 
 # Each with its share in a thousand.
 SCHEDULES = {
-    passing.skirmish: 812,
+    passing.skirmish: 687,
+    ways.responder_skirmish: 115,
+    ways.responder_siege: 10,
     passing.crowd: 15,
     lasting.siege: 45,
     lasting.crowded_siege: 10,

@@ -1,0 +1,131 @@
+"""Keeps the responder's ConfigMaps equal to the wanted tokens, many changes to a write."""
+
+import math
+from collections.abc import Callable
+
+from solvers.controller.responder.upkeep_queue import upkeep_queue
+from solvers.controller.term import Term
+from solvers.kube.errors import ApiError, Conflict
+from solvers.model import limits
+from solvers.model.outcomes import DONE, Failing, Outcome, Waiting
+from solvers.model.reasons import Reason
+from solvers.rules import backoff
+from solvers.rules.observed import outcome_of
+from solvers.rules.token_pages import plan_pages
+
+_UNDER_WAY = Waiting(Reason.PRESENTING, "The token is on its way to the responder.", math.inf)
+_TAKEN = Failing(
+    Reason.NAME_TAKEN,
+    "A challenge in another namespace has the same name and token, and another key. Delete one.",
+)
+_NO_ROOM = Failing(
+    Reason.RESPONDER_UNAVAILABLE,
+    "The responder's ConfigMaps acme-solver-tokens-* are missing or full. Install the chart again, "
+    "or lower --max-concurrent-http01.",
+)
+_REVERTED = Failing(
+    Reason.CHANGE_REVERTED,
+    "Tokens keep being removed from the ConfigMaps acme-solver-tokens-*. Make the client that "
+    "does so ignore their data.",
+)
+
+
+class TokenWriter:
+    def __init__(self, term: Term) -> None:
+        self.queue = upkeep_queue(self._converge, term.clock)
+        self._api, self._clock, self._wake = term.api, term.clock, term.wake
+        self._pages, self._namespace = term.cluster.responder.pages, term.settings.lease_namespace
+        self._in_doubt: set[str] = set()
+        """The pages whose last write failed, and so may or may not have landed."""
+        self._wanted: dict[str, dict[str, str]] = {}
+        """For each token key, the answer that each challenge key wants there."""
+        self._served: dict[str, str] = {}
+        self._trouble: Waiting | Failing | None = None
+        self._setbacks = 0
+        self._not_before = self._set_back_at = -math.inf
+
+    def __len__(self) -> int:
+        return len(self._served)
+
+    def want(self, key: str, token_key: str, answer: str | None) -> None:
+        answers = self._wanted.setdefault(token_key, {})
+        answers.pop(key, None)
+        if answer is not None:
+            answers[key] = answer
+        elif not answers:
+            del self._wanted[token_key]
+        self.look()
+
+    def look(self, *_: object) -> None:
+        self.queue.add("")
+
+    def outcome(self, token_key: str, answer: str) -> Outcome:
+        if (served := self._served.get(token_key)) is None:
+            return self._trouble or _UNDER_WAY
+        return DONE if served == answer else _TAKEN
+
+    async def _converge(self, _: str) -> float | None:
+        if not self._in_doubt and self._take_stock():
+            self._set_back(_REVERTED, backoff.after_losses)
+        if (left := self._not_before - self._clock.monotonic()) > 0:
+            return left
+        try:
+            wrote = await self._write()
+        except Conflict:
+            self._set_back(None, backoff.after_conflicts)
+            return 0.0
+        except ApiError as error:
+            self._set_back(outcome_of(error), backoff.after_failures)
+            return 0.0
+        self._take_stock()
+        if not wrote:
+            self._report(None if self._wanted.keys() <= self._served.keys() else _NO_ROOM)
+            return None
+        self._report(None)
+        self._not_before = self._clock.monotonic() + limits.BETWEEN_TOKEN_WRITES
+        return limits.BETWEEN_TOKEN_WRITES
+
+    async def _write(self) -> bool:
+        for name in sorted(self._in_doubt):
+            await self._pages[name].read(self._api, self._namespace, name)
+            self._in_doubt.remove(name)
+        held = {page.metadata.name: page for cache in self._pages.values() for page in cache}
+        wanted = {token_key: answers.values() for token_key, answers in self._wanted.items()}
+        patches = plan_pages({name: page.data for name, page in held.items()}, wanted)
+        # Or a challenge could be accepted on a token that is being removed.
+        for token_key in set().union(*patches.values()):
+            self._served.pop(token_key, None)
+        for name, data in patches.items():
+            cache = self._pages[name]
+            self._in_doubt.add(name)
+            cache.learn(await self._api.patch(cache.kind, held[name].metadata, {"data": data}))
+            self._in_doubt.remove(name)
+        return bool(patches)
+
+    def _take_stock(self) -> bool:
+        """Wakes those whose token came or went. True if another client has removed one."""
+        before = self._served
+        pages = (page for cache in self._pages.values() for page in cache)
+        self._served = {key: answer for page in pages for key, answer in page.data.items()}
+        undone = False
+        for token_key, answers in self._wanted.items():
+            if before.get(token_key) != self._served.get(token_key):
+                undone |= before.get(token_key) in answers.values()
+                for key in answers:
+                    self._wake(key)
+        return undone
+
+    def _set_back(self, trouble: Waiting | Failing | None, pause: Callable[[int], float]) -> None:
+        now = self._clock.monotonic()
+        recent = now - self._set_back_at < limits.SETBACKS_COUNT_FOR
+        self._setbacks, self._set_back_at = self._setbacks + 1 if recent else 1, now
+        self._not_before = now + min(pause(self._setbacks), limits.LONGEST_RETRY)
+        # The first loss is mended at once, and is no news.
+        self._report(trouble if self._not_before > now else None)
+
+    def _report(self, trouble: Waiting | Failing | None) -> None:
+        if trouble != self._trouble:
+            self._trouble = trouble
+            for token_key in self._wanted.keys() - self._served.keys():
+                for key in self._wanted[token_key]:
+                    self._wake(key)
