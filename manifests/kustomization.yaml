@@ -3,6 +3,7 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
   - base/namespace.yaml
+  - chart/crds/rehearsals.yaml
   - chart/crds/solverchallenges.yaml
   - base/controller.yaml
 configurations:

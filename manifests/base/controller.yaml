@@ -36,6 +36,15 @@ rules:
   - apiGroups: [acme.cert-manager.io]
     resources: [orders]
     verbs: [get]
+  - apiGroups: [acme-solver.io]
+    resources: [rehearsals]
+    verbs: [list, watch, delete]
+  - apiGroups: [acme-solver.io]
+    resources: [rehearsals/status]
+    verbs: [patch]
+  - apiGroups: [cert-manager.io]
+    resources: [certificates]
+    verbs: [get]
   - apiGroups: [cert-manager.io]
     resources: [issuers]
     verbs: [get, list, watch]
@@ -85,7 +94,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
 rules:
   - apiGroups: [acme-solver.io]
-    resources: [solverchallenges]
+    resources: [solverchallenges, rehearsals]
     verbs: [create, delete, deletecollection, patch, update]
 ---
 # Source: acme-solver/templates/user-roles.yaml
@@ -100,7 +109,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [acme-solver.io]
-    resources: [solverchallenges]
+    resources: [solverchallenges, rehearsals]
     verbs: [get, list, watch]
 
 ---

@@ -27,6 +27,12 @@ clusterResourceNamespace: cert-manager
 # The groupName of each cert-manager webhook solver that an Issuer uses.
 webhookGroups: []
 
+# Solve nothing and only rehearse renewals, so that cert-manager's own solver can stay on.
+rehearseOnly: false
+
+# Rehearse each Certificate this long before its renewal time, such as 14d or 36h. Empty means never.
+rehearseBefore: ""
+
 # Admit nothing and hand all work back, before a rollback or an uninstall.
 drain: false
 

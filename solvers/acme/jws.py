@@ -35,6 +35,13 @@ class AccountKey:
         )
         return base64.b64encode(hashlib.sha256(der).digest()).decode()
 
+    @property
+    def thumbprint(self) -> str:
+        """RFC 7638."""
+        numbers = self._key.public_key().public_numbers()
+        e, n = (_encode(x.to_bytes((x.bit_length() + 7) // 8)) for x in (numbers.e, numbers.n))
+        return _encode(hashlib.sha256(msgspec.json.encode({"e": e, "kty": "RSA", "n": n})).digest())
+
     def sign(self, account_url: str, url: str, nonce: str, payload: bytes) -> bytes:
         header = {"alg": "RS256", "kid": account_url, "nonce": nonce, "url": url}
         protected, body = _encode(msgspec.json.encode(header)), _encode(payload)

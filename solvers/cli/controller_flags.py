@@ -64,6 +64,15 @@ def _sources(values: Iterable[str]) -> tuple[str, ...]:
     return chosen
 
 
+def _lead_time(text: str) -> float:
+    days, unit, rest = text.strip().lower().rpartition("d")
+    if unit and not (days.isascii() and days.isdigit() and len(days) <= 4):
+        raise ValueError(f"{text!r} is not a duration such as 14d or 36h")
+    if not (seconds := int(days or 0) * 86_400 + parse_duration(rest or "0")):
+        raise ValueError("it must be more than zero. Leave it out for no scheduled rehearsals")
+    return seconds
+
+
 def _list(name: str, text: str, parse: Callable[[Any], Any] = _items, **more: Any) -> Any:
     more.setdefault("metavar", "LIST")
     return option(name, multiple=True, callback=_checked(parse), help=text, **more)
@@ -88,6 +97,8 @@ _OPTIONS = [
     option("--http01-responder", default="pod", help="The default way: pod, shared or standing."),
     _list("--http01-other-responders", "More ways that an issuer may choose."),
     option("--http01-standing", metavar="JSON", help="Who may prove what by the standing route."),
+    _switch("--rehearse-only", False, "Solve nothing, so cert-manager's solver can stay on."),
+    _value("--rehearse-before", None, _lead_time, "Rehearse each renewal this early, such as 14d."),
     option("--solver-image", help="acme-solver's own image, for solver pods."),
     option("--solver-pod-template", metavar="JSON", help="A podTemplate for every solver pod."),
     option(f"{_SOLVER}-image", help="Run cert-manager's solver image in place of ours."),
@@ -148,6 +159,10 @@ def build_settings(flags: dict[str, Any], own_namespace: str) -> "Settings":
         except ValueError as error:
             raise click.BadParameter(str(error), param_hint=flag) from None
 
+    rehearses = flags["rehearse_only"] or flags["rehearse_before"]
+    if rehearses and Source.CERT_MANAGER not in flags["sources"]:
+        raise click.UsageError("Rehearsals are of Certificates, so --sources needs cert-manager.")
+
     lease_namespace = flags["lease_namespace"] or own_namespace
     either_limit = flags["max_concurrent_challenges"]
     return Settings(
@@ -158,6 +173,8 @@ def build_settings(flags: dict[str, Any], own_namespace: str) -> "Settings":
         sources=frozenset(map(Source, flags["sources"])),
         cluster_resource_namespace=flags["cluster_resource_namespace"],
         drain=flags["drain"],
+        rehearse_only=flags["rehearse_only"],
+        rehearse_before=flags["rehearse_before"],
         max_http01=flags["max_concurrent_http01"] or either_limit or Settings.max_http01,
         max_dns01=flags["max_concurrent_dns01"] or either_limit or Settings.max_dns01,
         max_parked=flags["max_parked"],

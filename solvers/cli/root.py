@@ -9,6 +9,7 @@ _COMMANDS = {
     "status": "List challenges with their stage and blocker.",
     "explain": "Say why a certificate is stuck, and how to fix it.",
     "check": "Say whether each Issuer's solvers will work.",
+    "rehearse": "Say whether each Certificate will renew, without ordering one.",
     "serve": "Answer challenges for certbot, lego and others, with no Kubernetes.",
     "hook": "Pass certbot's and dehydrated's challenges to a server.",
     "providers": "List, create and try out DNS providers.",

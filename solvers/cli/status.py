@@ -30,19 +30,26 @@ def command(
     from solvers.clock import Clock
     from solvers.diagnosis import tables
     from solvers.diagnosis.board import Board
+    from solvers.diagnosis.forecast import failing_renewals, warning_line
     from solvers.diagnosis.terminal import open_console
 
     async def look(reader: "Reader", default_namespace: str) -> None:
-        board = Board(reader, "" if all_namespaces else namespace or default_namespace, Clock())
+        scope = "" if all_namespaces else namespace or default_namespace
+        board = Board(reader, scope, Clock())
         await board.load()
         console = open_console()
+        failing = await failing_renewals(reader, scope)
+        if output == "text" and failing:
+            click.echo("".join(f"{warning_line(each, Clock().now())}\n" for each in failing))
         if output == "text" and console.is_terminal:
             if watch:
                 await tables.show_live(console, board, all_namespaces)
             else:
                 console.print(tables.screen(console, board, all_namespaces))
         elif output == "json" and not watch:
-            print_json({"items": board.rows(), "notSeen": board.not_seen})
+            print_json(
+                {"items": board.rows(), "failingRenewals": failing, "notSeen": board.not_seen}
+            )
         else:
             await _print_lines(board, output, all_namespaces, watch)
 

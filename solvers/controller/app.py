@@ -20,6 +20,9 @@ from solvers.controller.leases import Leases
 from solvers.controller.metrics import Metrics
 from solvers.controller.observe import Observer
 from solvers.controller.places import Places
+from solvers.controller.rehearsals.director import Director
+from solvers.controller.rehearsals.facts import FactFinder
+from solvers.controller.rehearsals.metrics import RehearsalMetrics
 from solvers.controller.responder.keeper import ResponderKeeper
 from solvers.controller.rival import Rival
 from solvers.controller.rounds import Rounds
@@ -77,6 +80,9 @@ class Controller:
         self._triggers: Triggers | None = None
         self._rounds: Rounds | None = None
         self.cluster = Cluster(self._api, settings, clock)
+        self.metrics.registry.register(
+            RehearsalMetrics(lambda: self.cluster.rehearsals if self._rounds else ())
+        )
         self.cluster.on_sight_change = self._wake_all
         if (challenges := self.cluster.challenges.get(Source.CERT_MANAGER)) is not None:
             challenges.listeners.append(self._watch_for_rival)
@@ -169,6 +175,8 @@ class Controller:
             stack.push_async_callback(rounds.queue.close)
             await stack.enter_async_context(responder.running())
             _place_inherited_work(term, places)
+            finder = FactFinder(term, self._outside.open_wire, dns01.view)
+            await stack.enter_async_context(Director(term, finder, events).running())
             self._triggers = Triggers(self.cluster, rounds.queue.add, wake)
             stack.enter_context(self._triggers.listening())
             stack.callback(self._step_down)

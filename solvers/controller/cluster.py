@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from solvers.clock import Clock
+from solvers.controller.rehearsals.trials import Trials
 from solvers.controller.responder.caches import ResponderCaches
 from solvers.http01.objects import DOMAIN_LABEL, SOLVER_LABEL, TOKEN_LABEL
 from solvers.kube import kinds, sources
@@ -49,10 +50,15 @@ class Cluster:
     def __init__(self, api: Api, settings: Settings, clock: Clock) -> None:
         scopes = settings.namespaces
         solver = {SOLVER_LABEL: "true"}
-        self.challenges = {
+        self.real_challenges = {
             source: Cache(sources.KINDS[source], scopes, index=_challenge_terms)
             for source in sorted(settings.sources)
         }
+        self.challenges = {} if settings.rehearse_only else self.real_challenges
+        """Those that are ours to solve."""
+        self.rehearsals = Cache(kinds.REHEARSAL, scopes, index=lambda obj: [obj.metadata.uid])
+        self.certificates = Cache(kinds.CERTIFICATE, scopes)
+        self.trials = Trials()
         self.issuers = Cache(kinds.ISSUER, scopes)
         self.cluster_issuers = Cache(kinds.CLUSTER_ISSUER)
         self.leases = Cache(kinds.LEASE, [settings.lease_namespace], {KEY_LABEL: None})
@@ -68,16 +74,22 @@ class Cluster:
             self.pods,
         ]
         """In the order of cleanup: a route to a missing backend can break its siblings."""
-        watched: list[Cache[Any]] = [self.leases, *self.solver_objects, *self.challenges.values()]
+        watched: list[Cache[Any]] = [self.leases, *self.solver_objects]
         self.responder = ResponderCaches(settings)
         watched += self.responder.watched
+        watched += self.real_challenges.values()
         if Source.CERT_MANAGER in settings.sources:
-            watched += [self.issuers, self.cluster_issuers]
+            watched += [self.issuers, self.cluster_issuers, self.rehearsals]
+        if settings.rehearse_before is not None:
+            watched.append(self.certificates)
         self.on_sight_change: Callable[[], None] = lambda: None
         """Called when a kind or a namespace comes or goes, or the right to list one does."""
         for cache in watched:
             cache.on_sight_change = lambda: self.on_sight_change()
-        optional = self._optional = (self.cluster_issuers, self.http_routes)
+        optional: list[Cache[Any]] = [self.cluster_issuers, self.http_routes]
+        self._optional = optional
+        if not settings.rehearse_only:
+            optional.append(self.rehearsals)
         # A right that is missing in one namespace must not keep the others from starting.
         self._watches = [
             Watch(
@@ -125,13 +137,18 @@ class Cluster:
                 group.create_task(watch.run())
 
     def find_challenges(self, term: str) -> list[Challenge]:
-        """By key, UID or `issuer_term`, oldest first."""
+        """By key, UID or `issuer_term`, oldest first. A trial is found by its key alone."""
+        if trial := self.trials.running.get(term):
+            return [trial]
         found = (
             sources.read_challenge(source, obj)
             for source, cache in self.challenges.items()
             for obj in cache.find(term)
         )
         return sorted(filter(None, found), key=lambda challenge: (challenge.created, challenge.uid))
+
+    def forget_trials(self) -> None:
+        self.trials = Trials()
 
     def object_of(self, challenge: Challenge) -> ChallengeObject | None:
         """The newest known form of this very object."""

@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 from collections import deque
+from typing import Any
 
 import structlog
 
@@ -15,7 +16,7 @@ from solvers.kube.sources import KINDS
 from solvers.model import limits
 from solvers.model.challenge import Challenge, object_name
 from solvers.model.reasons import Reason
-from solvers.model.resources import FIELD_MANAGER, Manifest
+from solvers.model.resources import FIELD_MANAGER, Manifest, Meta
 from solvers.model.text import printable, timestamp
 from solvers.net.tenant import TENANT
 
@@ -43,6 +44,10 @@ class Events:
         self._record(
             subject, reason, message, with_event, domain=printable(challenge.dns_name, 253)
         )
+
+    def on_object(self, kind: kinds.Kind[Any], meta: Meta, reason: Reason, message: str) -> None:
+        subject = {"apiVersion": kind.api_version, "kind": kind.name, "uid": meta.uid}
+        self._record(subject | {"namespace": meta.namespace, "name": meta.name}, reason, message)
 
     def on_lease(self, key: str, reason: Reason, message: str) -> None:
         """In our own namespace, for when the challenge's may be gone."""

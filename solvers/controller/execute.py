@@ -21,6 +21,7 @@ from solvers.model.challenge import (
     Type,
 )
 from solvers.model.journal import Journal
+from solvers.model.outcomes import Failing
 from solvers.model.reasons import Reason
 from solvers.rules.dns01 import Dns01Action
 from solvers.rules.refusals import explain_refusal
@@ -102,7 +103,9 @@ class Executor:
     def _announce(self, key: str, news: do.Announce) -> None:
         if news.reason is Reason.RECORD_LEFT_BEHIND:
             self._metrics.leftover_records.inc()
-        if challenge := news.challenge:
+        if news.challenge and news.challenge.rehearsal:
+            self._term.cluster.trials.warn(key, Failing(news.reason, news.message))
+        elif challenge := news.challenge:
             self._events.on_challenge(challenge, news.reason, news.message)
         else:
             self._events.on_lease(key, news.reason, news.message)

@@ -35,8 +35,9 @@ def leader_lease_name(install_id: str, lease_namespace: str) -> str:
 class Election:
     def __init__(self, api: Api, settings: Settings, clock: Clock) -> None:
         """Give it an `api` of its own, so that a renewal never queues behind other calls."""
+        sources = ["rehearsals"] if settings.rehearse_only else sorted(settings.sources)
         self.notices = {
-            SOURCES_ANNOTATION: ",".join(sorted(settings.sources)),
+            SOURCES_ANNOTATION: ",".join(sources),
             NAMESPACES_ANNOTATION: ",".join(settings.namespaces),
         }
         """Published on the Lease with each renewal, for `explain`."""

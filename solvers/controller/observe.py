@@ -12,7 +12,7 @@ from solvers.controller.term import Term
 from solvers.http01.objects import identity_labels
 from solvers.kube.cache import Cache
 from solvers.kube.errors import ApiError
-from solvers.model.challenge import Challenge, Type, object_name
+from solvers.model.challenge import KEY_LABEL, Challenge, Type, object_name
 from solvers.model.issuer import Issuer, options_of
 from solvers.model.journal import Http01Entry, Journal
 from solvers.model.reasons import Fault
@@ -94,9 +94,14 @@ class Observer:
         owners = sorted({each.uid for each in (*challenges, journal) if each})
         names = sorted({object_name(key), entry.pod.name, entry.service.name, entry.route.name})
 
+        holder = journal or next(iter(challenges), None)
+
         def of_key(cache: Cache[Any]) -> tuple[Object, ...]:
             named = (cache.get(namespace, name) for name in names)
             owned = (obj for uid in owners for obj in cache.find(uid))
+            if holder and holder.rehearsal:
+                # The trials of one Rehearsal have the same owner.
+                owned = (obj for obj in owned if obj.metadata.labels.get(KEY_LABEL) == key)
             # An owner reference means nothing in another namespace, where anyone can write one.
             near = (obj for obj in (*owned, *named) if obj and obj.metadata.namespace == namespace)
             return tuple({obj.metadata.uid: obj for obj in near}.values())

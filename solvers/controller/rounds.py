@@ -110,6 +110,7 @@ class Rounds:
         return Result(action, value, error, began, self._clock.monotonic())
 
     def _end(self, key: str, decision: Decision) -> float | None:
+        self._term.cluster.trials.note(key, decision.outcome)
         if isinstance(decision.outcome, Done):
             del self._memories[key]
             self._executor.let_go(key)

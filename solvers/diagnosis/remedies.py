@@ -253,6 +253,11 @@ REMEDIES = {
         "# See why the controller is not running",
         "kubectl get pods -A -l 'app.kubernetes.io/name in (acme-solver,cert-manager)'",
     ),
+    Reason.CERTIFICATE_NOT_FOUND: _remedy((), "kubectl -n {namespace} get certificates"),
+    Reason.GAVE_WAY: _remedy(
+        (), "# Rehearse again once it has ended", "acme-solver status -n {namespace}"
+    ),
+    Reason.NOT_TESTABLE: _remedy((), "# Only a renewal can tell", "cmctl renew {certificate}"),
     Reason.NO_MATCHING_SOLVER: _field((), "Add a solver for the name under spec.acme.solvers"),
     Reason.REQUEST_NOT_APPROVED: _remedy(
         (),

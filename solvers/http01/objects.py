@@ -206,7 +206,9 @@ class Blueprint:
 
     def _metadata(self, labels: Mapping[str, str], annotations: Mapping[str, str]) -> Manifest:
         challenge = self.challenge
+        kind: kinds.Kind[Any]
         kind = kinds.SOLVER_CHALLENGE if challenge.source is Source.NATIVE else kinds.CHALLENGE
+        kind = kinds.REHEARSAL if challenge.rehearsal else kind
         owner = {
             "apiVersion": kind.api_version,
             "kind": kind.name,

@@ -5,6 +5,7 @@ from typing import Generic, TypeVar
 from urllib.parse import quote
 
 from solvers.kube.errors import ApiError
+from solvers.model.rehearsal import Certificate, Rehearsal
 from solvers.model.resources import (
     ChallengeObject,
     ConfigMap,
@@ -31,6 +32,10 @@ class Kind(Generic[T_co]):
     def only(self, name: str) -> "Kind[T_co]":
         """Lists and watches show just this object, as a right to it alone requires."""
         return replace(self, only_name=name)
+
+    def untyped(self) -> "Kind[Untyped]":
+        """For reading the fields that its shape leaves out."""
+        return Kind(self.api_version, self.name, self.plural, Untyped)
 
     def path(self, namespace: str = "", name: str | None = None) -> str:
         """An empty namespace means the whole cluster."""
@@ -67,3 +72,5 @@ CLUSTER_ISSUER = Kind("cert-manager.io/v1", "ClusterIssuer", "clusterissuers", I
 SOLVER_CHALLENGE = Kind(
     "acme-solver.io/v1alpha1", "SolverChallenge", "solverchallenges", ChallengeObject
 )
+CERTIFICATE = Kind("cert-manager.io/v1", "Certificate", "certificates", Certificate)
+REHEARSAL = Kind("acme-solver.io/v1alpha1", "Rehearsal", "rehearsals", Rehearsal)

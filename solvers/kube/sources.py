@@ -24,7 +24,7 @@ def key_of(obj: ChallengeObject) -> str | None:
         return None
     # Challenges that lack a token must not wait for each other's turn.
     token = _text(obj.spec, "token") or obj.metadata.uid
-    return challenge_key(obj.metadata.namespace, obj.spec["type"], _dns_name(obj), token)
+    return challenge_key(obj.metadata.namespace, obj.spec["type"], dns_name_of(obj), token)
 
 
 def issuer_ref(obj: ChallengeObject) -> IssuerRef:
@@ -45,7 +45,7 @@ def read_challenge(source: Source, obj: ChallengeObject) -> Challenge | None:
         created=meta.created,
         key=key,
         type=Type(spec["type"]),
-        dns_name=_dns_name(obj),
+        dns_name=dns_name_of(obj),
         token=_text(spec, "token"),
         answer=_text(spec, "key"),
         solver=_block(spec, "solver"),
@@ -61,7 +61,7 @@ def read_challenge(source: Source, obj: ChallengeObject) -> Challenge | None:
     )
 
 
-def _dns_name(obj: ChallengeObject) -> str:
+def dns_name_of(obj: ChallengeObject) -> str:
     return _text(obj.spec, "dnsName").lower().removesuffix(".")
 
 

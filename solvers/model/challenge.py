@@ -105,6 +105,8 @@ class Challenge:
     held_by_cert_manager: bool = False
     """Whether it has one of the finalizers of cert-manager's solver."""
     status: ChallengeStatus = field(default_factory=ChallengeStatus)
+    rehearsal: bool = False
+    """Whether it is a trial. Its name and UID are then those of the Rehearsal."""
 
     @property
     def finished(self) -> bool:

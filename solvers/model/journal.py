@@ -217,6 +217,8 @@ class Journal(msgspec.Struct, rename="camel", frozen=True, omit_defaults=True):
     """Its status reason when it did."""
     http01: Http01Entry | None = None
     dns01: Dns01Entry | None = None
+    rehearsal: bool = False
+    """A release that lacks this field finds no such SolverChallenge, and so cleans up."""
 
 
 class _Versioned(msgspec.Struct):
@@ -265,6 +267,7 @@ def blank(challenge: Challenge, install: str) -> Journal:
         type=challenge.type,
         dns_name=challenge.dns_name,
         phase=Phase.PRESENTING,
+        rehearsal=challenge.rehearsal,
     )
 
 

@@ -137,3 +137,54 @@ NAMESPACES_LISTED = 100
 SHUTDOWN_GRACE = 1.0
 # An operator waits for the end of a drain.
 DRAIN_POLL = 0.5
+
+# Rehearsals
+
+# They have places of their own, so that no real challenge waits for one. Half of HTTP-01's default.
+REHEARSALS_AT_ONCE = 30
+# How many more one namespace may have that only wait for DNS.
+REHEARSALS_ASIDE = 170
+# Most Certificates have no more, and one with a hundred must not start a hundred pods.
+NAMES_REHEARSED_AT_ONCE = 4
+# The most that public CAs put in one certificate. Each has a line in the status.
+MOST_REHEARSED_NAMES = 100
+# Its waits are whole seconds or more, and a look costs no call.
+REHEARSAL_POLL = 1.0
+# Most end sooner, and then cost one status write.
+FIRST_REHEARSAL_NEWS = 3.0
+FURTHER_REHEARSAL_NEWS = 10.0
+# Besides its patience. No pod, record or settle time that works takes longer.
+LONGEST_TRIAL = 600.0
+# A tenant sets the patience, and a trial holds a pod for as long.
+LONGEST_PATIENCE = 1800.0
+# Nobody is waiting, and a cloud load balancer can take this long to learn a route.
+SCHEDULED_PATIENCE = 600.0
+# What a deleted pod had is counted as free within this.
+QUOTA_SETTLES_WITHIN = 7.0
+# Trials take turns under a small quota, which a back-off of a minute would drag out.
+QUOTA_RETRY = 3.0
+# A healthy real challenge is over by then, and one that is stuck may stay for days.
+GIVES_WAY_FOR = 30.0
+# A stream of real challenges must not make a trial create and delete its objects for ever.
+MOST_WITHDRAWALS = 3
+# A real challenge that has no pod by now is not waiting for room, unless it says so.
+REAL_CHALLENGE_STARTS_WITHIN = 20.0
+# One command's rehearsals share a look at the account key and the directory, and the next does not.
+REHEARSED_ACCOUNT_REMEMBERED = 5.0
+# For all the look-ups that lead to one name's CAA records.
+CAA_PATIENCE = 10.0
+# A command that is alive reads a verdict within a second.
+ABANDONED_REHEARSAL_KEPT = 600.0
+# The most by which a scheduled rehearsal comes early.
+REHEARSAL_SPREAD = 21_600.0
+# So 5,000 that are due together take about two hours.
+BETWEEN_SCHEDULED_WRITES = 1.0
+# Each look goes through every Certificate.
+SCHEDULE_POLL = 3.0
+# Those that fail stay for their whole patience, and must leave places for the command's.
+SCHEDULED_AT_ONCE = 20
+SCHEDULED_A_NAMESPACE = 5
+# Until one that did not pass runs again. Each further pause is twice as long, up to a day.
+FIRST_REHEARSAL_REPEAT = 600.0
+# Between two writes for one Certificate, when the first was refused or undone. It doubles too.
+FIRST_SCHEDULE_RETRY = 10.0

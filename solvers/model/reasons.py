@@ -99,7 +99,12 @@ class Reason(StrEnum):
     KUBERNETES_UNAVAILABLE = "KubernetesUnavailable"
     INTERNAL_ERROR = "InternalError"
 
-    # Found by the diagnosis commands, never by the controller
+    # Why a rehearsal could not test
+    CERTIFICATE_NOT_FOUND = "CertificateNotFound"
+    GAVE_WAY = "GaveWay"
+    NOT_TESTABLE = "NotTestable"
+
+    # Found by the diagnosis commands and by rehearsals, never for a challenge
     NO_CONTROLLER = "NoController"
     NO_MATCHING_SOLVER = "NoMatchingSolver"
     REQUEST_NOT_APPROVED = "RequestNotApproved"

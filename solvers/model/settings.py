@@ -18,6 +18,8 @@ class Settings:
     sources: frozenset[Source] = frozenset(Source)
     cluster_resource_namespace: str = "cert-manager"
     drain: bool = False
+    rehearse_only: bool = False
+    rehearse_before: float | None = None
 
     max_http01: int = 60
     max_dns01: int = 1000

@@ -30,6 +30,8 @@ class Wanted(Struct, frozen=True):
     """The service that is written to. One's own takes no slot of another, and lengthens no wait."""
     uid: str = ""
     choice: Choice | None = None
+    rehearsal: bool = False
+    """No CA comes for it, so it neither waits for another value nor is waited for."""
 
 
 class Access(Struct, frozen=True):

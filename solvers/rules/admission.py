@@ -34,6 +34,8 @@ def inherited_place(journal: Journal, age: float) -> Place:
     is_ours = (http01 and (http01.pod != Slot() or http01.responder or not http01.edit)) or (
         dns01 and dns01.record.zone
     )
+    if journal.rehearsal:
+        return Place.NONE
     if not is_ours or journal.phase is not Phase.PRESENTING or journal.rest_until is not None:
         return Place.NONE
     return Place.ACTIVE if age < limits.PARK_AFTER else Place.ASIDE
@@ -48,7 +50,8 @@ def admitted_at(place: Place, known: float | None, now: float) -> float | None:
 
 def admit(work: Work) -> Next:
     place, type_ = work.seen.place, work.challenge.type
-    if work.journal.phase is Phase.ACCEPTING or place in ADMITTED:
+    # A trial has been admitted with its Rehearsal, and takes no real challenge's slot.
+    if work.journal.phase is Phase.ACCEPTING or place in ADMITTED or work.challenge.rehearsal:
         return DONE
     if place is not Place.QUEUED:
         return _move(work, Place.QUEUED)

@@ -15,7 +15,8 @@ SIBLING_LAG = 20.0
 
 
 def begin_visit(memory: Dns01Memory, now: float) -> Dns01Memory:
-    if not memory.entry or memory.is_visited or memory.removal:
+    is_rehearsal = memory.wanted and memory.wanted.rehearsal
+    if not memory.entry or memory.is_visited or memory.removal or is_rehearsal:
         return memory
     ttl = memory.entry.ttl if memory.spread.ttl is None else memory.spread.ttl
     earlier = (visit for visit in memory.visits if now < visit.ended + visit.ttl)
@@ -33,13 +34,15 @@ def wait(memory: Dns01Memory, ready_at: float, around: Around, now: float) -> Wa
     """For a value that every server has shown since `ready_at`."""
     assert memory.entry and memory.wanted
     name, wanted = memory.entry.name, memory.wanted
+    if wanted.rehearsal:
+        return None
     own_ttl = (memory.spread.ttl or 0) + CACHE_SLACK
     stale_until, visited, siblings = -math.inf, False, []
     for peer in (memory, *around.peers):
         assert peer.wanted
         # Anyone can name any record, so a stranger is not waited for, nor believed on the TTL.
         is_kin = peer.wanted.realm == wanted.realm
-        if is_kin and peer is not memory and not peer.removal:
+        if is_kin and peer is not memory and not (peer.removal or peer.wanted.rehearsal):
             siblings.append(peer)
         for visit in peer.visits:
             if visit.name == name and now < visit.ended + visit.ttl:

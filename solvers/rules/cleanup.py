@@ -27,7 +27,8 @@ Removed = frozenset[str]
 def confirm_finished(seen: Observed, journal: Journal) -> Next:
     """A lagging or refused watch must not tear down live work. An end, once seen, is for good."""
     ended = any(c.uid == journal.uid and c.finished for c in seen.challenges)
-    if ended or seen.holder_departed or seen.namespace_is_gone:
+    # A trial lives in the leader's memory, so no read could find it.
+    if ended or seen.holder_departed or seen.namespace_is_gone or journal.rehearsal:
         return DONE
     read = seen.last(ReadHolder)
     if read is None or read.error:

@@ -40,9 +40,8 @@ def recall(journal: Journal, now: float, *, unclean_takeover: bool) -> Dns01Memo
     entry = journal.dns01
     assert entry
     at, choice = entry.record, entry.choice
-    memory = record.recall(
-        Wanted(at.origin, at.value, entry.settings, choice.realm, journal.uid, choice), at
-    )
+    wanted = Wanted(at.origin, at.value, entry.settings, choice.realm, journal.uid, choice)
+    memory = record.recall(replace(wanted, rehearsal=journal.rehearsal), at)
     # One with no zone is cert-manager's, and no leader of ours has written it.
     if entry.in_doubt or (unclean_takeover and at.zone):
         memory = replace(memory, late_until=now + record.LATE_WRITE_LANDS_WITHIN)
@@ -238,7 +237,7 @@ def _for(
                 "Use HTTP-01, or a wildcard further up.",
             ) from None
         wanted = Wanted(name, challenge.answer, settings, choice.realm, challenge.uid, choice)
-        return Dns01Memory(wanted)
+        return Dns01Memory(replace(wanted, rehearsal=challenge.rehearsal))
     return record.configure(memory, replace(wanted, settings=settings, uid=challenge.uid))
 
 

@@ -19,6 +19,8 @@ from solvers.rules.http01 import Chain
 from solvers.rules.memory import Display, Memory, Step
 from solvers.rules.observed import Next, Work, outcome_of
 
+_REHEARSED = Waiting(Reason.READY, "A renewal would now be accepted.", math.inf)
+
 
 def solve(work: Work, memory: Memory) -> Step:
     """Raises `Fault` for a challenge, issuer or setting that cannot work."""
@@ -82,6 +84,8 @@ def _advance(work: Work, memory: Memory) -> Step:
     memory, step = _check(work, memory, chain)
     if step is not DONE:
         return memory, step
+    if work.challenge.rehearsal:
+        return memory, _REHEARSED
     if native:
         return memory, accept.say_ready(work, memory.ca, memory.presented_at)
     return memory, accept.accept(work, memory.ca)

@@ -40,6 +40,10 @@ def show(
     """The writes that are due, or else the steady time at which the next one is."""
     next_due, seen_by_tenant = math.inf, False
     for challenge in seen.challenges:
+        if challenge.rehearsal:
+            # Its Rehearsal shows the outcome.
+            seen_by_tenant = True
+            continue
         display = memory.displays.get(challenge.uid, Display())
         if challenge.finished:
             holds_deletion = challenge.held_by_cert_manager and isinstance(outcome, Failing)
@@ -149,7 +153,7 @@ def write_failed(seen: Observed) -> bool:
 def unfinished(seen: Observed, memory: Memory, now: float) -> Iterator[Sighting]:
     """The same reports, for the metrics."""
     live = [challenge for challenge in seen.challenges if not challenge.finished]
-    for challenge in live:
+    for challenge in (each for each in live if not each.rehearsal):
         report = memory.displays.get(challenge.uid, Display()).report
         report = report or shown_in(challenge) or Report(Reason.QUEUED, "")
         age = now - challenge.created

@@ -15,6 +15,7 @@ from tests.integration.dns01_tools import QUICK
 from tests.lab.issuer import http01, rfc2136
 from tests.lab.layout import spare_address
 from tests.lab.processes import Process
+from tests.lab.rehearsals import certificate
 from tests.lab.waiting import eventually
 
 KNOWN_LABELS = {
@@ -102,7 +103,9 @@ def prometheus(tmp_path):
 async def test_every_dashboard_query_and_alert_finds_its_series(
     tenant, install, new_issuer, prometheus
 ):
-    controller = await install.start()
+    await install.grant(rehearseBefore="30d")
+    controller = await install.start("--rehearse-before=30d")
+    await certificate(tenant, "missing", tenant.host("shop"))
     values = await prometheus(controller.url.removeprefix("http://"))
     issuer = await new_issuer(rfc2136(), annotations=QUICK)
     await (await issuer.order()).valid()

@@ -41,7 +41,7 @@ _GROUPS = {
     "gateway.networking.k8s.io/v1": "httproutes gateways referencegrants *gatewayclasses",
     "acme.cert-manager.io/v1": "challenges orders",
     "cert-manager.io/v1": "issuers certificates certificaterequests *clusterissuers",
-    "acme-solver.io/v1alpha1": "solverchallenges",
+    "acme-solver.io/v1alpha1": "solverchallenges rehearsals",
 }
 _VERSIONS = {word.lstrip("*"): group for group, words in _GROUPS.items() for word in words.split()}
 _CLUSTER_WIDE = {word[1:] for words in _GROUPS.values() for word in words.split() if word[0] == "*"}

@@ -10,6 +10,7 @@ user is USER, and each of its controllers has an agent of its own, like cert-man
 """
 
 import base64
+import copy
 import os
 from pathlib import Path
 
@@ -44,6 +45,12 @@ class CertManager:
         self.processes = []
         self._tenant, self._folder = tenant, folder
         load_solver_image()
+
+    def within(self, tenant):
+        """For another tenant of one that was started with `--namespace=`."""
+        other = copy.copy(self)
+        other._tenant = tenant
+        return other
 
     async def start(self, *flags, via=None):
         """`via` is an ApiProxy. Flags come after the usual ones, and so override them."""

@@ -3,15 +3,17 @@
 import asyncio
 import os
 import sys
+import textwrap
 import time
 from contextlib import closing
 
 from tests.lab import sandbox
 from tests.lab.api import Api
 from tests.lab.audit import Audit
-from tests.lab.install import Install
+from tests.lab.install import Install, run
 from tests.lab.issuer import Issuer, certificate_names
 from tests.lab.layout import lab_file, spare_address
+from tests.lab.rehearsals import certificate
 from tests.lab.release import RESTRICTED, Release
 from tests.lab.tenant import Tenant
 from tests.lab.waiting import eventually
@@ -111,6 +113,20 @@ async def burst(tenant, solver):
     assert await finish(order, solver, audit) == 0
 
 
+async def rehearsal(issuer):
+    tenant = issuer.tenant
+    step("Rehearsing two renewals, after the address record of one name was deleted")
+    await certificate(tenant, issuer.name, tenant.host("www"), name="www")
+    await certificate(tenant, issuer.name, tenant.host("blog"), name="blog")
+    # Without another record there, the zone's wildcard would answer for the name.
+    await Zones().set(tenant.host("blog"), "TXT", '"parked"')
+    await Zones().set(tenant.host("blog"), "A")
+    command = ("acme-solver", "rehearse", "-n", tenant.namespace, "--patience=3s")
+    result = await run(*command, check=False)
+    print(textwrap.indent(f"$ {' '.join(command)}\n{result.stdout}", "   "))
+    assert "Will fail: NameNotResolved" in result.stdout and "1 will renew" in result.stdout
+
+
 async def show():
     async with Api() as api:
         tenant = await Tenant(api).open(RESTRICTED)
@@ -130,6 +146,7 @@ async def show():
                 for voice in voices:
                     voice.cancel()
             await burst(tenant, solver)
+            await rehearsal(issuer)
     step("Done: three certificates, and never more than one solver pod for a name")
 
 

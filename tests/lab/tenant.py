@@ -12,7 +12,7 @@ from tests.lab.zones import Zones
 SOLVER_OBJECTS = ("pods", "services", "ingresses", "httproutes")
 _EMPTIED = (
     *("certificates", "orders", "challenges", "solverchallenges", "issuers", "secrets", "gateways"),
-    *("deployments", "jobs", *SOLVER_OBJECTS),
+    *("rehearsals", "deployments", "jobs", *SOLVER_OBJECTS),
 )
 
 

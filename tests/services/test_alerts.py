@@ -62,6 +62,10 @@ FAULTS = {
         {'ca_calls_total{call="accept",outcome="throttled"}': "0+20x60"},
         "AcmeSolverCaFailing",
     ),
+    "a rehearsal fails": (
+        {'failing_renewal_timestamp_seconds{reason="CaaForbids"}': "_x40 781200x20"},
+        "AcmeSolverRenewalWillFail",
+    ),
     "a record stays": ({"leftover_records_total{}": "2x50 3x10"}, "AcmeSolverRecordLeftBehind"),
 }
 
@@ -78,6 +82,31 @@ def test_a_fault_fires_its_own_alert_and_no_other(tmp_path, changes, alert):
         "exp_samples": [{"labels": f'{{alertname="{alert}"}}', "value": 1}] if alert else [],
     }
     case = {"interval": "1m", "input_series": series, "promql_expr_test": [firing]}
+    suite = tmp_path / "suite.yaml"
+    suite.write_text(yaml.safe_dump({"rule_files": [str(RULES)], "tests": [case]}))
+
+    run = subprocess.run(["promtool", "test", "rules", suite], capture_output=True, text=True)
+
+    assert run.returncode == 0, run.stdout + run.stderr
+
+
+def test_a_failing_renewal_is_announced_with_its_days_and_its_cause(tmp_path):
+    name = 'acme_solver_failing_renewal_timestamp_seconds{reason="CaaForbids"}'
+    expected = {
+        "exp_labels": {"severity": "warning", "reason": "CaaForbids"},
+        "exp_annotations": {
+            "summary": "A Certificate will fail to renew in 9 days, because of CaaForbids.",
+            "description": "`acme-solver status -A` names it. Once it is mended, "
+            "`acme-solver rehearse` on it ends this alert.",
+        },
+    }
+    firing = {
+        "alertname": "AcmeSolverRenewalWillFail",
+        "eval_time": "60m",
+        "exp_alerts": [expected],
+    }
+    series = [{"series": name, "values": f"{9 * 86400 + 3600}x60"}]
+    case = {"interval": "1m", "input_series": series, "alert_rule_test": [firing]}
     suite = tmp_path / "suite.yaml"
     suite.write_text(yaml.safe_dump({"rule_files": [str(RULES)], "tests": [case]}))
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import tomllib
 
 import pytest
@@ -203,3 +204,33 @@ def test_the_responder_has_its_pages_and_outlasts_its_farewell_and_is_not_the_co
     assert [port["targetPort"] for port in responder_of(objects, "Service")["spec"]["ports"]] == [
         8089
     ]
+
+
+def test_rehearse_only_may_write_to_nothing_of_an_issuers():
+    objects = render(rehearseOnly=True, rehearseBefore="14d")
+    rules = [
+        r
+        for o in objects
+        if not o["metadata"]["name"].endswith(":edit")
+        for r in o.get("rules", [])
+    ]
+    theirs = [
+        r for r in rules if re.search("challenges|orders|issuers|certif", str(r["resources"]))
+    ]
+
+    assert {verb for rule in theirs for verb in rule["verbs"]} == {"get", "list", "watch"}
+    flags = pod_of(objects)["spec"]["containers"][0]["args"]
+    assert {"--rehearse-only", "--rehearse-before=14d"} <= set(flags)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        {"rehearseBefore": "soon"},
+        {"rehearseBefore": "0h"},
+        {"rehearseOnly": True, "sources": ["native"]},
+    ],
+)
+def test_rehearsals_that_cannot_work_are_refused(values):
+    with pytest.raises(Refused, match="ehears"):
+        render(**values)

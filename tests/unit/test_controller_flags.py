@@ -39,6 +39,14 @@ def test_cert_managers_spellings_work():
     assert (settings.max_http01, settings.max_dns01) == (7, 9)
 
 
+def test_the_time_before_a_renewal_is_a_duration_that_may_have_days():
+    for text, hours in (("14d", 336), ("36h", 36), ("1D12h", 36)):
+        assert settings_from(f"--rehearse-before={text}").rehearse_before == hours * 3600
+    for text in ("0h", "d", "-1d", "1.5d", "14"):
+        with pytest.raises(click.BadParameter):
+            settings_from(f"--rehearse-before={text}")
+
+
 def test_every_flag_can_come_from_the_environment(monkeypatch):
     monkeypatch.setenv("ACME_SOLVER_NAMESPACE", "web,shop")
     monkeypatch.setenv("ACME_SOLVER_DRAIN", "true")

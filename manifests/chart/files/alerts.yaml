@@ -81,3 +81,11 @@ groups:
         annotations:
           summary: A TXT record could not be removed.
           description: A RecordLeftBehind Event in acme-solver's namespace names the record to delete.
+
+      - alert: AcmeSolverRenewalWillFail
+        expr: clamp_min(min by (namespace, reason) (acme_solver_failing_renewal_timestamp_seconds) - time(), 0) / 86400
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: 'A Certificate will fail to renew in {{ $value | printf "%.0f" }} days, because of {{ $labels.reason }}.'
+          description: "`acme-solver status -A` names it. Once it is mended, `acme-solver rehearse` on it ends this alert."

@@ -60,6 +60,15 @@ volumes:
 - --metrics-port={{ .Values.metrics.port }}
 - --log-level={{ .Values.log.level }}
 - --log-format={{ .Values.log.format }}
+{{- if and (or .Values.rehearseOnly .Values.rehearseBefore) (not (has "cert-manager" .Values.sources)) }}
+{{- fail "Rehearsals are of Certificates, so sources needs cert-manager." }}
+{{- end }}
+{{- if .Values.rehearseOnly }}
+- --rehearse-only
+{{- end }}
+{{- with .Values.rehearseBefore }}
+- --rehearse-before={{ . }}
+{{- end }}
 {{- if .Values.drain }}
 - --drain
 {{- end }}

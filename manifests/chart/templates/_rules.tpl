@@ -1,6 +1,12 @@
 {{/* Needed in every namespace that has challenges. */}}
 {{- define "acme-solver.rules.work" -}}
 {{- if has "cert-manager" .Values.sources }}
+{{- if .Values.rehearseOnly }}
+# A rehearsal gives way to a real challenge, so it must see them.
+- apiGroups: [acme.cert-manager.io]
+  resources: [challenges]
+  verbs: [get, list, watch]
+{{- else }}
 - apiGroups: [acme.cert-manager.io]
   resources: [challenges]
   verbs: [get, list, watch, patch]
@@ -10,6 +16,16 @@
 - apiGroups: [acme.cert-manager.io]
   resources: [orders]
   verbs: [get]
+{{- end }}
+- apiGroups: [acme-solver.io]
+  resources: [rehearsals]
+  verbs: [list, watch, delete{{ if .Values.rehearseBefore }}, create, patch{{ end }}]
+- apiGroups: [acme-solver.io]
+  resources: [rehearsals/status]
+  verbs: [patch]
+- apiGroups: [cert-manager.io]
+  resources: [certificates]
+  verbs: [get{{ if .Values.rehearseBefore }}, list, watch{{ end }}]
 - apiGroups: [cert-manager.io]
   resources: [issuers]
   verbs: [get, list, watch]
@@ -24,9 +40,11 @@
 - apiGroups: [acme-solver.io]
   resources: [solverchallenges]
   verbs: [get, list, watch]
+{{- if not .Values.rehearseOnly }}
 - apiGroups: [acme-solver.io]
   resources: [solverchallenges/status]
   verbs: [patch]
+{{- end }}
 {{- end }}
 {{ include "acme-solver.rules.secrets" . }}
 - apiGroups: [""]

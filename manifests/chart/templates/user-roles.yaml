@@ -1,5 +1,5 @@
-{{- /* Whoever may view or edit a namespace may do the same with its SolverChallenges. */}}
-{{- if has "native" .Values.sources }}
+{{- /* Whoever may view or edit a namespace may do the same with its SolverChallenges and Rehearsals. */}}
+{{- $resources := list (has "native" .Values.sources | ternary "solverchallenges" "") (has "cert-manager" .Values.sources | ternary "rehearsals" "") | compact }}
 {{- range $role, $verbs := dict "view" "get, list, watch" "edit" "create, delete, deletecollection, patch, update" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -9,7 +9,6 @@ metadata:
   {{- include "acme-solver.metadata" (dict "root" $ "clusterScoped" true "name" (print (include "acme-solver.globalName" $) ":" $role) "labels" $labels) | nindent 2 }}
 rules:
   - apiGroups: [acme-solver.io]
-    resources: [solverchallenges]
+    resources: [{{ join ", " $resources }}]
     verbs: [{{ $verbs }}]
-{{- end }}
 {{- end }}

@@ -25,6 +25,7 @@ class Dns01Edge:
         self._term = term
         self._engine = Engine(term.clock, term.metrics.registry, self._leads)
         self._ledger = self._engine.ledger
+        self.view = self._engine.view
         self._clients = Clients(term.api, term.secrets, term.settings)
         self._accounts = Accounts(self._engine, self._clients, term.clock)
         self._orders = Orders(term.api, term.clock)

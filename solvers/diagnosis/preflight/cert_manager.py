@@ -112,7 +112,9 @@ def cert_manager_links(found: CertManager | None, settings: Settings, running: b
         return [Link("cert-manager", "Deployment", State.UNSEEN, detail)]
     link = Link("cert-manager", f"{found.namespace}/{found.name}", State.OK)
     link.detail = "its challenges controller is off"
-    if solves_challenges(found.flags):
+    if solves_challenges(found.flags) and settings.rehearse_only:
+        link.detail = "its challenges controller is on, and acme-solver only rehearses"
+    elif solves_challenges(found.flags):
         link.detail = "its challenges controller is on"
         link.fail(
             Reason.BOTH_CONTROLLERS_RUNNING,

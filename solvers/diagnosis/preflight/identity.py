@@ -121,7 +121,8 @@ def _needed(settings: Settings) -> Iterator[Right]:
     for namespace in settings.namespaces or ("",):
         for source in sorted(settings.sources):
             yield right("watch", KINDS[source], namespace)
-            yield right("patch", KINDS[source], namespace, "/status")
+            if not settings.rehearse_only:
+                yield right("patch", KINDS[source], namespace, "/status")
         yield right("get", kinds.SECRET, namespace)
         for kind in (kinds.POD, kinds.SERVICE, kinds.INGRESS, kinds.HTTP_ROUTE):
             yield from (right(verb, kind, namespace) for verb in ("watch", "create", "delete"))

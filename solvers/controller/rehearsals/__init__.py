@@ -1,0 +1,1 @@
+"""The I/O of rehearsals. Their trials are solved by the same rounds as any challenge."""
