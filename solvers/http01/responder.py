@@ -9,8 +9,10 @@ import re
 from collections.abc import Callable
 from enum import StrEnum
 
+from aiohttp.helpers import rfc822_formatted_time
+from aiohttp.http_writer import HttpVersion11
 from aiohttp.web_request import BaseRequest
-from aiohttp.web_response import Response
+from aiohttp.web_response import Response, StreamResponse
 
 from solvers.http01.listener import LogLimit
 
@@ -24,6 +26,11 @@ _HEADERS = {
     "Content-Type": "text/plain",
     "Server": "acme-solver",
 }
+_ANSWER = (
+    "HTTP/1.1 200 OK\r\n"
+    + "".join(f"{name}: {value}\r\n" for name, value in _HEADERS.items())
+    + "Content-Length: %d\r\nDate: %b\r\n%b\r\n%b"
+).encode()
 
 log = logging.getLogger(__name__)
 
@@ -75,6 +82,27 @@ _ORIGINAL_HOST = {
 }
 
 
+class _UsualAnswer(StreamResponse):
+    """For a GET over HTTP/1.1. A general `Response` makes the whole request a third dearer."""
+
+    def __init__(self, body: bytes) -> None:
+        super().__init__()
+        self._answer = body
+
+    @property
+    def keep_alive(self) -> bool:
+        return self._stays_open
+
+    async def prepare(self, request: BaseRequest) -> None:
+        self._stays_open, body = request.keep_alive, self._answer
+        closing = b"" if self._stays_open else b"Connection: close\r\n"
+        date = rfc822_formatted_time().encode()
+        await request.writer.write_eof(_ANSWER % (len(body), date, closing, body))
+
+    async def write_eof(self, data: bytes = b"") -> None:
+        """`prepare` has sent everything."""
+
+
 class Responder:
     """The request handler. `counts` tallies requests by outcome, for metrics."""
 
@@ -94,7 +122,7 @@ class Responder:
         self._warnings = LogLimit()
         self.counts = dict.fromkeys(("answered", "unknown_token", "wrong_host", "other_path"), 0)
 
-    async def handle(self, request: BaseRequest) -> Response:
+    async def handle(self, request: BaseRequest) -> StreamResponse:
         path = request.rel_url.raw_path
         authority = request.headers.get("Host", "")
         if self._original_host:
@@ -113,6 +141,8 @@ class Responder:
             self._warn_of_wrong_host(request, domain)
             return _not_found()
         self.counts["answered"] += 1
+        if request.method == "GET" and request.version == HttpVersion11:
+            return _UsualAnswer(body)
         return Response(body=body, headers=_HEADERS)
 
     def _other_path(self, request: BaseRequest, path: str, host: str) -> Response:
