@@ -1,6 +1,7 @@
 """Background work. No failure ends it, and one chore that is stuck holds up no other."""
 
-from collections.abc import Awaitable, Callable
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 
 import structlog
@@ -14,6 +15,22 @@ SECONDS_BETWEEN_ROUNDS = 1.0
 SECONDS_BETWEEN_STEPS = 0.01
 
 log = structlog.get_logger()
+
+
+class Background:
+    """Tasks that nobody awaits, and that end with their owner."""
+
+    def __init__(self) -> None:
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def start(self, work: Coroutine[None, None, None]) -> None:
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
+
+    async def stop(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
 
 
 async def repeat(what: str, chore: Callable[[], Awaitable[object]], clock: Clock) -> None:

@@ -1,8 +1,9 @@
 """The rows of values that go to providers. The row is the truth, since other servers act on it too.
 
 A row is live until it expires or is cleaned up. From then on it is leaving, and never live again:
-the same value, presented once more, gets a new row with a new `life` after the old one is gone.
-Any server may write a live value. One that removes a value first claims its row.
+the same value, presented once more, gets a new `life` after it has been removed.
+Any server may write a live value, and notes that first. One that removes a value first claims its
+row, and the row stays until a removal has begun after the last write that may land.
 """
 
 import secrets
@@ -35,7 +36,7 @@ class RecordJournal:
         self._store = store
         self._clock = clock
         self._limit = limit
-        self._me = secrets.token_hex(8)
+        self._me = new_id()
 
     def is_leaving(self, row: RecordRow) -> bool:
         return bool(row.retry_at) or row.expires <= self._clock.now()
@@ -53,8 +54,10 @@ class RecordJournal:
                 row = await self._claim(writes, row)
         return row
 
-    async def save(self, new: RecordRow, client: ApiClient | None) -> RecordRow:
-        """Before a write. Without a `life` it is new, and counts against the client's room."""
+    async def begin_write(
+        self, new: RecordRow, client: ApiClient | None, writer: str, lands_in: float
+    ) -> RecordRow:
+        """Without a `life` the row is new, and counts against the client's room."""
         async with self._store.writing() as writes:
             if row := await writes.record(*new.key):
                 # Two servers may place the same value at once, but neither may lose the other's.
@@ -69,30 +72,25 @@ class RecordJournal:
                 client.require_room("records", own, total, self._limit)
                 if at_name >= MAX_VALUES_PER_NAME:
                     raise name_is_full(new.name)
-                row = new._replace(life=_new_life())
+                row = new._replace(life=new_id())
             await writes.put_record(row)
+            await writes.put_open_write(row, writer, self._clock.now() + lands_in)
         return row
 
-    async def require_still_wanted(self, written: RecordRow) -> None:
-        """After a write. Another server's removal may have come first, so it must be repeated."""
+    async def end_write(self, written: RecordRow, writer: str, lands_in: float | None) -> bool:
+        """Whether it is still wanted. If another server's removal came first, it is repeated."""
         async with self._store.writing() as writes:
-            row = await writes.record(*written.key)
+            row, now = await writes.record(*written.key), self._clock.now()
+            await writes.put_open_write(
+                written, writer, None if lands_in is None else now + lands_in
+            )
             if row and not self.is_leaving(row):
-                if row.life == written.life:
-                    return
-            elif not row or row.remover != self._me:
-                again = row or written._replace(remover="", retry_at=self._clock.now())
-                await writes.put_record(again._replace(life=_new_life()))
-        raise withdrawn()
-
-    async def remove_again(self, gone: RecordRow, seconds: float) -> None:
-        """Another server has removed it, unaware of a write of ours that may still land."""
-        async with self._store.writing() as writes:
-            if not await writes.record(*gone.key):
-                retry_at = self._clock.now() + seconds
-                await writes.put_record(
-                    gone._replace(life=_new_life(), remover="", retry_at=retry_at)
-                )
+                return row.life == written.life
+            if not (row and row.remover):
+                row = (row or written)._replace(remover="", retry_at=now)
+            if row.remover != self._me:
+                await writes.put_record(row._replace(life=new_id()))
+        return False
 
     async def claim(self, key: Key) -> RecordRow | None:
         """For a client's cleanup, which does not wait for a server that may be dead."""
@@ -117,18 +115,38 @@ class RecordJournal:
             claimed = {r.key: await self._claim(writes, r) for r in due[:EXPIRED_IN_ONE_STEP]}
         return [claimed.get(row.key, row) for row in rows], list(claimed)
 
-    async def release(self, claimed: RecordRow, again_in: float | None) -> bool:
-        """End a try at a removal: delete the row, or set when to try again. True if it is gone."""
+    async def release(self, claimed: RecordRow, again_in: float) -> None:
+        """After a removal that failed."""
+        async with self._store.writing() as writes:
+            if row := await writes.record(*claimed.key):
+                await self._release(writes, row, self._clock.now() + again_in)
+
+    async def finish(self, claimed: RecordRow, took: float, heir: RecordRow | None = None) -> bool:
+        """After a removal. True if the row is gone. One that must stay becomes `heir`, if any."""
+        began = self._clock.now() - took
         async with self._store.writing() as writes:
             if not (row := await writes.record(*claimed.key)):
                 return True
-            if row.life == claimed.life and again_in is None:
-                await writes.delete_record(*row.key)
+            lands_by = await writes.open_writes_land_by(row)
+            if row.life != claimed.life:
+                await self._release(writes, row, self._clock.now())
+            elif lands_by <= began:
+                await writes.delete_record(row)
                 return True
-            if row.remover == self._me:
-                retry_at = self._clock.now() + (again_in or 0.0)
-                await writes.put_record(row._replace(remover="", retry_at=retry_at))
+            elif heir:
+                await writes.put_record(heir._replace(life=new_id(), remover="", retry_at=0.0))
+            else:
+                await self._release(writes, row, lands_by)
         return False
+
+    async def drop(self, unusable: RecordRow) -> None:
+        async with self._store.writing() as writes:
+            if (row := await writes.record(*unusable.key)) and row.life == unusable.life:
+                await writes.delete_record(row)
+
+    async def _release(self, writes: Writes, row: RecordRow, retry_at: float) -> None:
+        if row.remover == self._me:
+            await writes.put_record(row._replace(remover="", retry_at=retry_at))
 
     async def _claim(self, writes: Writes, row: RecordRow) -> RecordRow:
         now = self._clock.now()
@@ -138,5 +156,5 @@ class RecordJournal:
         return row
 
 
-def _new_life() -> str:
+def new_id() -> str:
     return secrets.token_hex(8)

@@ -1,7 +1,7 @@
 """TXT values that clients asked for. Each is stored before it is written, and removed at last."""
 
 import asyncio
-from collections.abc import Coroutine, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -15,15 +15,18 @@ from solvers.model.outcomes import DONE, Done, Failing, Outcome, Waiting
 from solvers.model.reasons import Fault, Reason
 from solvers.rules.record import LATE_WRITE_LANDS_WITHIN
 from solvers.standalone.audit import audit
+from solvers.standalone.chores import Background
 from solvers.standalone.errors import Refused
 from solvers.standalone.permissions import ApiClient
-from solvers.standalone.record_journal import Key, RecordJournal, withdrawn
+from solvers.standalone.record_journal import Key, RecordJournal, new_id, withdrawn
 from solvers.standalone.server_config import ServerConfig
 from solvers.standalone.store import RecordRow, Store, StoreFailed
 from solvers.standalone.zone_routing import ZoneRouter
 
 # lego gives a request 30 s.
 _WRITE_SECONDS = 25.0
+# A write waits for its turn before it is sent.
+_WRITE_LANDS_WITHIN = _WRITE_SECONDS + LATE_WRITE_LANDS_WITHIN
 # Credentials that are refused can be mended only by hand, and with a restart or a reload.
 _REFUSED_REMOVAL_PATIENCE = 86_400.0
 # Another server's removal of the same value usually ends within this.
@@ -53,18 +56,21 @@ class _Record:
     from_elsewhere: bool = False
     watched: bool = False
     leaving: bool = False
+    has_open_write: bool = False
+    writer: str = field(default_factory=new_id)
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
 class RecordKeeper:
     def __init__(self, store: Store, zones: ZoneRouter, clock: Clock, config: ServerConfig) -> None:
         self._journal = RecordJournal(store, clock, config.max_records)
+        self._is_shared = store.is_shared
         self._zones = zones
         self._clock = clock
         self._config = config
         self._records: dict[Key, _Record] = {}
         self._damaged: set[str] = set()
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._background = Background()
 
     def resume(self, rows: Iterable[RecordRow]) -> None:
         for row in rows:
@@ -85,7 +91,7 @@ class RecordKeeper:
         deadline = self._clock.monotonic() + seconds
         record = await self._record_for(client, (name, value), deadline)
         try:
-            await self._publish(record, client, deadline, confirm=False)
+            await self._publish(record, client, deadline, confirm=False, afresh=not wait)
             if not record.presented:
                 record.presented = True
                 audit("dns01.present", client=client.name, peer=peer, **_facts(record))
@@ -124,18 +130,14 @@ class RecordKeeper:
         for row in rows:
             self._take_up(row)
         for record in filter(None, map(self._records.get, claimed)):
-            self._spawn(self._remove_expired(record))
+            self._background.start(self._remove_expired(record))
         for record in gone:
-            memory, now = record.publisher.memory, self._clock.monotonic()
-            is_adding = memory.call and memory.call.verb == "add" and not record.lock.locked()
-            late = LATE_WRITE_LANDS_WITHIN if is_adding else (memory.late_until or now) - now
-            if record.row.life and late > 0:
-                await self._journal.remove_again(record.row, late)
+            # Its write has waited for its turn for longer than the other servers were told.
+            if record.has_open_write and record.publisher.memory.call:
+                await self._end_write(record)
 
     async def close(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._background.stop()
 
     def _take_up(self, row: RecordRow) -> _Record | None:
         """What is remembered of the value, unless the row shows that it no longer holds."""
@@ -159,7 +161,7 @@ class RecordKeeper:
         return self._records.setdefault(row.key, record)
 
     async def _record_for(self, client: ApiClient, key: Key, deadline: float) -> _Record:
-        late_until, expires = None, self._clock.now() + self._config.lifetime
+        expires = self._clock.now() + self._config.lifetime
         while (row := await self._journal.renew(key, expires)) and (record := self._take_up(row)):
             if not self._journal.is_leaving(row):
                 return record
@@ -168,49 +170,46 @@ class RecordKeeper:
             if self._journal.is_claimed_elsewhere(row):
                 await self._clock.sleep(_CLAIM_POLL_SECONDS)
                 continue
-            outcome = await self._remove(record, "dns01.expire", for_good=True, client=row.client)
+            heir = row._replace(client=client.name, expires=expires)
+            outcome = await self._remove(record, "dns01.expire", heir, client=row.client)
             if not isinstance(outcome, Done):
                 raise _refusal(outcome)
-            late_until = record.publisher.memory.late_until
         self._note_gone(key)
         try:
             zone, publisher = await self._zones.open(*key)
         except Fault as fault:
             raise _refusal(Failing.of(fault)) from None
-        publisher.remember(replace(publisher.memory, late_until=late_until))
         new = _Record(key, publisher, RecordRow(*key, zone.name, "", client.name, expires))
         # Other requests have run meanwhile.
         if (record := self._records.setdefault(key, new)) is not new:
             publisher.close()
         if row:
             # It is damaged or its zone has gone, and the log has said so.
-            await self._journal.release(row, None)
+            await self._journal.drop(row)
         return record
 
     async def _publish(
-        self, record: _Record, client: ApiClient | None, deadline: float, confirm: bool
+        self,
+        record: _Record,
+        client: ApiClient | None,
+        deadline: float,
+        *,
+        confirm: bool,
+        afresh: bool = False,
     ) -> None:
+        """`afresh` is for a reply that no look at DNS backs: an earlier write may be undone."""
         publisher = record.publisher
-
-        async def save(entry: Entry) -> None:
-            # Whoever controls a name can point its CNAME at someone else's challenge.
-            if client:
-                client.require_record(entry.name)
-            elif not publisher.memory.entry or entry.name != publisher.memory.entry.name:
-                raise Refused(409, "Withdrawn", "The CNAME has changed.")
-            row = record.row._replace(entry=msgspec.json.encode(entry).decode())
-            record.row = await self._journal.save(row, client)
-
         blocker: Waiting | Failing = _NO_ANSWER
         while (left := deadline - self._clock.monotonic()) > 0:
             try:
                 async with asyncio.timeout(left), record.lock:
                     if record.leaving:
                         raise withdrawn()
-                    writes = publisher.memory.spread.writes
-                    outcome = await publisher.publish(save)
-                    if publisher.memory.spread.writes != writes:
-                        await self._journal.require_still_wanted(record.row)
+                    if afresh and (memory := publisher.memory).written:
+                        spread = replace(memory.spread, pause=None)
+                        publisher.remember(replace(memory, written=False, spread=spread))
+                    afresh = False
+                    outcome = await self._write(record, client)
                     if confirm and isinstance(outcome, Done):
                         outcome = await publisher.confirm()
             except TimeoutError:
@@ -223,6 +222,39 @@ class RecordKeeper:
                 break
             await self._clock.sleep(pause)
         raise _refusal(blocker)
+
+    async def _write(self, record: _Record, client: ApiClient | None) -> Outcome:
+        publisher = record.publisher
+
+        async def save(entry: Entry) -> None:
+            # Whoever controls a name can point its CNAME at someone else's challenge.
+            if client:
+                client.require_record(entry.name)
+            elif not publisher.memory.entry or entry.name != publisher.memory.entry.name:
+                raise Refused(409, "Withdrawn", "The CNAME has changed.")
+            row = record.row._replace(entry=msgspec.json.encode(entry).decode())
+            record.row = await self._journal.begin_write(
+                row, client, record.writer, _WRITE_LANDS_WITHIN
+            )
+            record.has_open_write = True
+
+        was_written = publisher.memory.written
+        if not was_written and (entry := publisher.memory.entry):
+            await save(entry)
+        outcome = await publisher.publish(save)
+        if record.has_open_write and not was_written and not await self._end_write(record):
+            raise withdrawn()
+        return outcome
+
+    async def _end_write(self, record: _Record) -> bool:
+        """Tell the other servers, and this one's successor, whether a write may still land."""
+        memory = record.publisher.memory
+        lands_in = memory.late_until and memory.late_until - self._clock.monotonic()
+        if memory.call:
+            lands_in = _WRITE_LANDS_WITHIN
+        is_wanted = await self._journal.end_write(record.row, record.writer, lands_in)
+        record.has_open_write = lands_in is not None
+        return is_wanted
 
     def _watch_others(self, record: _Record, client: ApiClient, deadline: float) -> None:
         """A hook waits for an order's values one by one. Checking all now overlaps the waits."""
@@ -239,10 +271,10 @@ class RecordKeeper:
                 same_name or (is_written and other.row.client == client.name)
             ):
                 other.watched = True
-                self._spawn(watch(other))
+                self._background.start(watch(other))
 
     async def _remove(
-        self, record: _Record, action: str, for_good: bool = False, **who: str
+        self, record: _Record, action: str, heir: RecordRow | None = None, **who: str
     ) -> Outcome:
         """The row must have been claimed."""
         record.leaving, publisher = True, record.publisher
@@ -253,6 +285,9 @@ class RecordKeeper:
                     return DONE
                 if record.presented or record.from_elsewhere:
                     publisher.sent_to_ca()
+                if self._is_shared and not publisher.memory.removal:
+                    # Another server may have written what this one could not.
+                    publisher.remember(replace(publisher.memory, touched=True))
                 outcome = await publisher.withdraw(_REFUSED_REMOVAL_PATIENCE)
         memory = publisher.memory
         if not (isinstance(outcome, Done) and memory.removal):
@@ -265,14 +300,13 @@ class RecordKeeper:
                 "Giving up on a record. Remove it by hand", record=str(memory.entry), cause=cause
             )
         audit("dns01.abandon" if failure else action, **who, **_facts(record))
-        if memory.late_until is not None and not for_good:
-            # A write that timed out cannot be called back, so clean once more later.
-            await self._journal.release(record.row, memory.late_until - self._clock.monotonic())
-        else:
-            self._forget(record)
-            if await self._journal.release(record.row, None):
-                # It may have been taken up again while its row was being deleted.
-                self._note_gone(record.key)
+        self._forget(record)
+        if record.has_open_write:
+            await self._end_write(record)
+        took = self._clock.monotonic() - memory.removal.since
+        if await self._journal.finish(record.row, took, heir):
+            # It may have been taken up again while its row was being deleted.
+            self._note_gone(record.key)
         return outcome
 
     async def _remove_expired(self, record: _Record) -> None:
@@ -295,11 +329,6 @@ class RecordKeeper:
             del self._records[record.key]
             record.leaving = True
             record.publisher.close()
-
-    def _spawn(self, work: Coroutine[None, None, None]) -> None:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
 
 
 def _facts(record: _Record) -> dict[str, str]:

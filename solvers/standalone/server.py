@@ -4,7 +4,7 @@ import asyncio
 import ipaddress
 import os
 import socket
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from dataclasses import replace
 from functools import partial
@@ -43,7 +43,7 @@ class RunningServer:
     def __init__(self, lasting: Lasting, sockets: dict[str, list[socket.socket]]) -> None:
         self._lasting = lasting
         self._sockets = sockets
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._background = chores.Background()
         self._open: dict[Services, AsyncExitStack] = {}
 
     def address(self, key: str) -> str | None:
@@ -68,7 +68,7 @@ class RunningServer:
         old = self.services
         fixed = {key: getattr(old.config, key) for key in _NEED_A_RESTART}
         await self._apply(replace(config, **fixed))
-        self._spawn(self._retire(old))
+        self._background.start(self._retire(old))
         if waiting := [key for key, value in fixed.items() if getattr(config, key) != value]:
             log.warning("Restart to apply these settings", keys=" ".join(waiting))
 
@@ -84,7 +84,7 @@ class RunningServer:
         await dns.start(self._sockets["dns_listen"])
         await api.start(self._sockets["api_listen"], partial(self._greet, api))
         for what, chore in self._chores().items():
-            self._spawn(chores.repeat(what, chore, self._lasting.clock))
+            self._background.start(chores.repeat(what, chore, self._lasting.clock))
 
     async def _apply(self, config: ServerConfig) -> None:
         stack = AsyncExitStack()
@@ -99,9 +99,7 @@ class RunningServer:
         await self._open.pop(services).aclose()
 
     async def _stop(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._background.stop()
         for stack in self._open.values():
             await stack.aclose()
 
@@ -146,11 +144,6 @@ class RunningServer:
     async def _refresh_certificate(self) -> None:
         if self.services.certificate:
             self.services.certificate.refresh()
-
-    def _spawn(self, work: Coroutine[None, None, None]) -> None:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
 
 
 @asynccontextmanager

@@ -62,6 +62,10 @@ BALANCED = """
 UNBOUND = "tcp-upstream: yes"
 LEFT = """SELECT (SELECT count(*) FROM tokens) + (SELECT count(*) FROM builtin_values)
     + (SELECT count(*) FROM records)"""
+# A server was killed in a write, so the removal is repeated some minutes later. The simulation
+# follows such rows to their end.
+TO_REMOVE_AGAIN = """SELECT count(DISTINCT (name, value)) FROM open_writes
+    JOIN record_states USING (name, value) WHERE retry_at > 0"""
 
 
 def records_for(domain):
@@ -189,12 +193,14 @@ def main():
             ThreadPoolExecutor(options.at_once) as pool,
         ):
             failures = list(filter(None, pool.map(place, domains)))
-        rows, records = int(postgres.sql(LEFT, url)), set(bind.snapshot(ZONE)) - set(before)
+        again = int(postgres.sql(TO_REMOVE_AGAIN, url))
+        rows, records = int(postgres.sql(LEFT, url)) - again, set(bind.snapshot(ZONE)) - set(before)
     print(*failures, sep="\n")
     print(
         f"{len(domains) - len(failures)} of {len(domains)} orders succeeded in "
         f"{time.monotonic() - began:.0f} s, with {len(kills)} kills. "
-        f"Left: {rows} rows in the store, {len(records)} records in BIND."
+        f"Left: {rows} rows in the store, {len(records)} records in BIND. "
+        f"{again} more rows wait to repeat a removal."
     )
     sys.exit(bool(failures or rows or records))
 

@@ -32,6 +32,7 @@ CHANGES_KEPT = 10_000
 EXPIRED_IN_ONE_STEP = 200
 
 _KEYS = {AnswerKind.TOKEN: "token = $1 AND domain = $2", AnswerKind.TXT: "name = $1 AND value = $2"}
+_RECORD_KEY = "name = $1 AND value = $2"
 _CLIENTS = """SELECT c.*, coalesce(allow_from, ''), old_password, coalesce(old_password_until, 0)
     FROM clients c LEFT JOIN client_terms t ON t.name = c.name AND t.created = c.created"""
 _RECORDS = """SELECT r.*, coalesce(life, 'first'), coalesce(remover, ''), coalesce(retry_at, 0)
@@ -145,13 +146,28 @@ class Writes(Reads):
         await self._run("DELETE FROM answer_changes WHERE id <= $1", oldest)
 
     async def put_record(self, row: RecordRow) -> None:
-        await self.delete_record(row.name, row.value)
+        await self._delete_from(("records", "record_states"), row)
         await self.insert("records", [(*row.key, row.zone, row.entry, row.client, row.expires)])
         await self.insert("record_states", [(*row.key, row.life, row.remover, row.retry_at)])
 
-    async def delete_record(self, name: str, value: str) -> None:
-        for table in ("records", "record_states"):
-            await self._run(f"DELETE FROM {table} WHERE name = $1 AND value = $2", name, value)
+    async def delete_record(self, row: RecordRow) -> None:
+        await self._delete_from(("records", "record_states", "open_writes"), row)
+
+    async def put_open_write(self, row: RecordRow, writer: str, lands_by: float | None) -> None:
+        """None closes it."""
+        await self._run(
+            f"DELETE FROM open_writes WHERE {_RECORD_KEY} AND writer = $3", *row.key, writer
+        )
+        if lands_by is not None:
+            await self.insert("open_writes", [(*row.key, writer, lands_by)])
+
+    async def open_writes_land_by(self, row: RecordRow) -> float:
+        latest = f"SELECT coalesce(max(lands_by), 0) FROM open_writes WHERE {_RECORD_KEY}"
+        return float((await self._run(latest, *row.key))[0][0])
+
+    async def _delete_from(self, tables: Sequence[str], row: RecordRow) -> None:
+        for table in tables:
+            await self._run(f"DELETE FROM {table} WHERE {_RECORD_KEY}", *row.key)
 
     async def insert(self, table: str, rows: Sequence[Sequence[object]]) -> None:
         if rows:

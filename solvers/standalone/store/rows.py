@@ -34,6 +34,9 @@ TABLES = {
         client TEXT NOT NULL, expires {time} NOT NULL, PRIMARY KEY (name, value)""",
     "record_states": """name TEXT, value TEXT, life TEXT NOT NULL, remover TEXT NOT NULL,
         retry_at {time} NOT NULL, PRIMARY KEY (name, value)""",
+    # Writes to a provider whose end nobody has seen. A removal before `lands_by` is not the last.
+    "open_writes": """name TEXT, value TEXT, writer TEXT, lands_by {time} NOT NULL,
+        PRIMARY KEY (name, value, writer)""",
 }
 _INDEXES = {
     "tokens_by_expiry": "tokens (expires, client)",

@@ -1,0 +1,1 @@
+"""The standalone server under the simulation."""
