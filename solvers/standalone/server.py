@@ -20,6 +20,7 @@ from solvers.standalone.answers import Answers
 from solvers.standalone.audit import audit
 from solvers.standalone.client_api import ClientApi
 from solvers.standalone.dns_listener import DnsListener
+from solvers.standalone.errors import SetupError
 from solvers.standalone.metrics import ServerMetrics
 from solvers.standalone.paths import ADMIN_CREDENTIAL_FILE
 from solvers.standalone.permissions import ADMIN
@@ -66,6 +67,9 @@ class RunningServer:
     async def reload(self, config: ServerConfig) -> None:
         """Requests under way end on the old settings. If this raises, nothing has changed."""
         old = self.services
+        if config.file and not config.file.data and old.config.file and old.config.file.data:
+            # As a full disk or a failed deployment leaves it. It would end TLS and every zone.
+            raise SetupError(f"{config.file.path} is empty. To drop every setting, restart.")
         fixed = {key: getattr(old.config, key) for key in _NEED_A_RESTART}
         await self._apply(replace(config, **fixed))
         self._background.start(self._retire(old))

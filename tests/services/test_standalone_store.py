@@ -180,6 +180,10 @@ async def test_a_live_store_is_backed_up_and_the_copy_moves_into_postgresql(tmp_
         assert (result.returncode, (copy / "state.db").stat().st_mode & 0o077) == (0, 0)
         onto_itself = await serve("backup", server.state / "state.db", "--state-dir", server.state)
         assert "in the state folder" in onto_itself.stderr
+        config = tmp_path / "config.toml"
+        mistyped = await serve("backup", config, "--state-dir", server.state)
+        assert "not an earlier copy" in mistyped.stderr
+        assert config.read_text() == builtin_zone()
         assert "Stop it" in (await serve(*move, server.state)).stderr
     assert (await serve(*move, copy)).returncode == 0
     assert "in use already" in (await serve(*move, copy)).stderr

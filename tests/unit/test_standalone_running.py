@@ -97,6 +97,7 @@ async def test_sighup_applies_a_good_file_and_keeps_the_old_settings_for_a_bad_o
         assert 'Restart to apply these settings" keys=dns_listen' in server.output
         await reload("lifetime = ", "config.toml, line 1")
         await reload('webroot = "absent"\n' + declared("other"), "is not a folder")
+        await reload("", "config.toml is empty")
         assert await status(server, "web:new") == 200
 
 

@@ -1,5 +1,6 @@
 """Copying a SQLite store: to a file, or into PostgreSQL. The original stays as it is."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from solvers.standalone.errors import SetupError
@@ -7,11 +8,15 @@ from solvers.standalone.store.database import StoreFailed
 from solvers.standalone.store.queries import Store, open_store
 from solvers.standalone.store.sqlite import Sqlite, sole_server
 
+_SQLITE_HEADER = b"SQLite format 3\0"
+
 
 def back_up(state_dir: Path, copy: Path) -> None:
     original = _existing(state_dir)
     if copy.resolve().is_relative_to(state_dir.resolve()):
         raise SetupError(f"{copy} is in the state folder. Name a file elsewhere.")
+    if _is_another_kind_of_file(copy):
+        raise SetupError(f"{copy} exists and is not an earlier copy. Name another file.")
     try:
         original.back_up(copy)
     except StoreFailed as error:
@@ -34,6 +39,15 @@ async def move(state_dir: Path, destination: Store) -> dict[str, int]:
                     )
                 await writes.insert(table, rows)
     return {table: len(rows) for table, rows in tables.items()}
+
+
+def _is_another_kind_of_file(path: Path) -> bool:
+    # What cannot be read is reported when it is replaced, if that fails too.
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return not _SQLITE_HEADER.startswith(file.read(len(_SQLITE_HEADER)))
+    return False
 
 
 def _existing(state_dir: Path) -> Sqlite:
