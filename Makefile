@@ -12,6 +12,7 @@ export PYTHON
 # Without cached bytecode, each of the hundreds of programs that the tests start takes seconds.
 unexport PYTHONDONTWRITEBYTECODE
 
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
 BIN := .venv/bin
 # uv is many times quicker than pip, but has to be told of pip's mirror.
 UV_INSTALL = $(BIN)/uv pip install -q --system-certs --python $(BIN)/python \
@@ -22,7 +23,7 @@ AS_ROOT = $(SUDO) $(if $(SUDO),env PYTHONPYCACHEPREFIX=/var/cache/acme-solver) $
 PYTEST = $(BIN)/pytest -q --tb=short --durations=8 $(ARGS)
 
 .PHONY: help demo test test-local test-integration test-e2e lint bench soak image manifests lock \
-	setup-demo setup-test
+	dist version setup-demo setup-test
 
 help:
 	@echo 'make demo                 get real certificates in a throwaway cluster'
@@ -31,7 +32,8 @@ help:
 	@echo 'make bench [ARGS=NAME]    run the benchmarks; ARGS=--list names them'
 	@echo 'make soak                 100,000 simulated schedules, then faults on the real node'
 	@echo 'make image IMAGE=NAME     build the image with docker, podman or buildah'
-	@echo 'make manifests            regenerate the kustomize base from the chart'
+	@echo 'make dist                 build the files of a release in dist/'
+	@echo 'make manifests            regenerate the kustomize base, and each copy of the version'
 	@echo 'make lock                 pin the newest versions in requirements.lock'
 
 setup-demo setup-test: setup-%:
@@ -80,12 +82,23 @@ soak: setup-test
 	$(AS_ROOT) tests.soak.faults
 
 image:
-	$(if $(IMAGE),,$(error Name the image: make image IMAGE=registry.example.com/acme-solver:0.1.0))
+	$(if $(IMAGE),,$(error Name the image: make image IMAGE=registry.example.com/acme-solver:$(VERSION)))
 	$(if $(BUILDER),,$(error None of docker, podman and buildah is installed))
 	$(BUILDER) build --tag '$(IMAGE)' $(strip $(foreach name,BASE EXTRAS PLUGINS PIP_INDEX_URL, \
 		$(if $($(name)),--build-arg '$(name)=$($(name))')) $(ARGS)) .
 
+version:
+	@echo $(VERSION)
+
+dist: .venv/installed
+	rm -rf dist
+	PATH="$$($(BIN)/python -m tests.lab tools):$$PATH" $(BIN)/python release/dist.py dist \
+		$(if $(REPOSITORY),--repository='$(REPOSITORY)') $(if $(DOWNLOADS),--downloads='$(DOWNLOADS)')
+
 manifests: .venv/installed
+	sed -i -E 's/^(version|appVersion): .*/\1: $(VERSION)/' manifests/chart/Chart.yaml
+	sed -i -E 's|(/acme-solver:)[0-9]+(\.[0-9]+){2}|\1$(VERSION)|' \
+		README.md docs/installing.md manifests/standalone/compose.yaml
 	"$$($(BIN)/python -m tests.lab tools)/helm" template acme-solver manifests/chart \
 		--namespace acme-solver >manifests/base/controller.yaml
 
