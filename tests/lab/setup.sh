@@ -15,7 +15,7 @@ wanted=(
 if [[ $1 == test ]]; then
   wanted+=(
     bind9-dnsutils:dig unbound:unbound lego:lego certbot:certbot dehydrated:dehydrated
-    postgresql:/usr/lib/postgresql dnsperf:dnsperf
+    postgresql:/usr/lib/postgresql dnsperf:dnsperf jq:jq lua5.1:lua5.1
     prometheus:prometheus pdns-server:pdns_server sqlite3:sqlite3 nginx-light:nginx wrk:wrk
     pdns-backend-sqlite3:/usr/share/pdns-backend-sqlite3 curl:curl openssl:openssl git:git procps:ps
   )
