@@ -36,6 +36,10 @@ rules:
   - apiGroups: [acme.cert-manager.io]
     resources: [orders]
     verbs: [get]
+  # To find the Certificate that a stuck challenge's Event goes on.
+  - apiGroups: [cert-manager.io]
+    resources: [certificaterequests]
+    verbs: [get]
   - apiGroups: [acme-solver.io]
     resources: [rehearsals]
     verbs: [list, watch, delete]

@@ -109,6 +109,8 @@ check:
 metrics:
   # Also serves the health probes.
   port: 9402
+  # Count challenges by their namespace too.
+  namespaceLabel: false
 
 # These two need the Prometheus Operator.
 serviceMonitor:

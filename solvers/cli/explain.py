@@ -55,7 +55,8 @@ def command(
     """Say why a certificate is stuck, and how to fix it. It changes nothing.
 
     NAME is a domain, or the name of a Certificate, CertificateRequest, Order, Challenge or
-    SolverChallenge. Write it as order/NAME to choose the kind.
+    SolverChallenge. Write it as order/NAME to choose the kind. With ingress/NAME or
+    gateway/NAME, it explains the Certificates of that object.
 
     The exit code is 1 if something is broken, 2 if it could not look, and otherwise 0.
     """

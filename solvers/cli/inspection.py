@@ -77,7 +77,7 @@ def inspect(
         raise click.exceptions.Exit(130) from None
 
 
-def report(explanation: "Explanation", output: str) -> None:
+def report(explanation: "Explanation", output: str, *, may_fail: bool = True) -> None:
     from solvers.diagnosis.drawing import draw
     from solvers.diagnosis.terminal import open_console
 
@@ -85,7 +85,7 @@ def report(explanation: "Explanation", output: str) -> None:
         print_json(explanation)
     else:
         draw(open_console(), explanation)
-    if explanation.reason:
+    if explanation.reason and may_fail:
         raise click.exceptions.Exit(_BROKEN)
 
 

@@ -25,6 +25,8 @@ def command(
 ) -> None:
     """List challenges with their stage, age, pod and blocker.
 
+    Certificates that are stuck without a Challenge come first, with their days to expiry.
+
     In a pipe the columns are plain, and --watch prints a line for each change.
     """
     from solvers.clock import Clock
@@ -48,7 +50,12 @@ def command(
                 console.print(tables.screen(console, board, all_namespaces))
         elif output == "json" and not watch:
             print_json(
-                {"items": board.rows(), "failingRenewals": failing, "notSeen": board.not_seen}
+                {
+                    "items": board.challenges(),
+                    "certificates": board.certificates,
+                    "failingRenewals": failing,
+                    "notSeen": board.not_seen,
+                }
             )
         else:
             await _print_lines(board, output, all_namespaces, watch)

@@ -1,21 +1,15 @@
 """Rebuilds each issuer's ACME account from its spec, its status and its key Secret."""
 
 import asyncio
-import base64
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from solvers.acme.client import AcmeClient
 from solvers.acme.jws import AccountKey
-from solvers.acme.registration import read_key
-from solvers.acme.wire import Wire
+from solvers.acme.registration import OpenWire, connect, read_key
 from solvers.controller.term import Term
 from solvers.model.issuer import Issuer, registration
 from solvers.model.reasons import Fault, Reason
 from solvers.model.resources import AcmeSpec, AcmeStatus
-
-OpenWire = Callable[[bytes, bool], Wire]
-"""From a CA bundle, and whether to skip verification."""
 
 _IDLE_LIFETIME = 3600.0
 
@@ -77,16 +71,9 @@ class Accounts:
     def _connect(
         self, issuer: Issuer, spec: AcmeSpec, status: AcmeStatus, key: AccountKey
     ) -> AcmeClient:
-        try:
-            wire = self._open_wire(base64.b64decode(spec.ca_bundle), spec.skip_tls_verify)
-        except ValueError as error:
-            raise Fault(
-                Reason.INVALID_SETTING,
-                f"spec.acme.caBundle of {issuer} must be PEM in base64: {error}. Correct it.",
-            ) from None
         calls = self._term.metrics.ca_calls
         return AcmeClient(
-            wire,
+            connect(issuer, self._open_wire),
             spec.server,
             status.uri,
             key,

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 import structlog
 from prometheus_client import CollectorRegistry
 
+from solvers.acme.registration import OpenWire
 from solvers.acme.wire import HttpsWire
 from solvers.clock import Clock
-from solvers.controller.accounts import Accounts, OpenWire
+from solvers.controller.accounts import Accounts
 from solvers.controller.cluster import Cluster
 from solvers.controller.dns01.edge import Dns01Edge
 from solvers.controller.events import Events
@@ -68,14 +69,14 @@ class Controller:
         election_clock: Clock | None = None,
         outside: Outside | None = None,
     ) -> None:
-        self.metrics = Metrics(CollectorRegistry())
+        self.metrics = Metrics(CollectorRegistry(), settings.metrics_by_namespace)
         self.drained = asyncio.Event()
         self._settings = settings
         self._clock = clock
         self._outside = outside or Outside()
         self._election = Election(Api(election_transport), settings, election_clock or clock)
         self._api = Api(transport, before_write=self._election.require)
-        self._rival = Rival(clock, self._on_rival_change)
+        self._rival = Rival(clock, self._on_rival_change, is_expected=settings.drain)
         self._stopping = asyncio.Event()
         self._triggers: Triggers | None = None
         self._rounds: Rounds | None = None
@@ -219,7 +220,7 @@ class Controller:
 
     def _on_rival_change(self, namespace: str) -> None:
         namespaces = sorted(self._rival.namespaces)
-        self.metrics.standing_down.set(bool(namespaces))
+        self.metrics.standing_down.set(bool(namespaces) and not self._settings.drain)
         self._election.notices |= standing_down_notices(namespaces)
         self._wake_all(namespace)
 

@@ -16,7 +16,7 @@ from solvers.kube.sources import KINDS
 from solvers.model import limits
 from solvers.model.challenge import Challenge, object_name
 from solvers.model.reasons import Reason
-from solvers.model.resources import FIELD_MANAGER, Manifest, Meta
+from solvers.model.resources import FIELD_MANAGER, Manifest, Meta, OwnerReference
 from solvers.model.text import printable, timestamp
 from solvers.net.tenant import TENANT
 
@@ -34,6 +34,7 @@ class Events:
         self._backlogs: dict[str, deque[Manifest]] = {}
         self._senders: set[asyncio.Task[None]] = set()
         self._waiting = 0
+        self._told: dict[tuple[str, str, Reason], None] = {}
 
     def on_challenge(
         self, challenge: Challenge, reason: Reason, message: str, with_event: bool = True
@@ -48,6 +49,22 @@ class Events:
     def on_object(self, kind: kinds.Kind[Any], meta: Meta, reason: Reason, message: str) -> None:
         subject = {"apiVersion": kind.api_version, "kind": kind.name, "uid": meta.uid}
         self._record(subject | {"namespace": meta.namespace, "name": meta.name}, reason, message)
+
+    def on_certificate(self, challenge: Challenge, reason: Reason, message: str) -> None:
+        """Where tenants look. Once for each Order, whose many names tend to share one fault."""
+        told = (challenge.namespace, challenge.order, reason)
+        if not challenge.order or told in self._told:
+            return
+        self._told[told] = None
+        if len(self._told) > limits.CERTIFICATE_EVENTS_REMEMBERED:
+            del self._told[next(iter(self._told))]
+        order = {
+            "kind": kinds.ORDER.name,
+            "namespace": challenge.namespace,
+            "name": challenge.order,
+        }
+        name = "*." * challenge.wildcard + challenge.dns_name
+        self._enqueue(order, reason, f"The challenge for {name} is held up. {message}")
 
     def on_lease(self, key: str, reason: Reason, message: str) -> None:
         """In our own namespace, for when the challenge's may be gone."""
@@ -73,26 +90,21 @@ class Events:
         message = printable(message, limits.LONGEST_MESSAGE)
         more[subject["kind"].lower()] = f"{subject['namespace']}/{subject['name']}"
         (log.warning if reason.is_fault else log.info)(message, reason=str(reason), **more)
-        if not with_event:
-            return
-        now = timestamp(self._clock.now())
-        name = f"{subject['name'][:200].rstrip('.-')}.{secrets.token_hex(8)}"
-        self._enqueue(
-            subject["namespace"],
-            {
-                "metadata": {"name": name, "namespace": subject["namespace"]},
-                "involvedObject": subject,
-                "type": "Warning" if reason.is_fault else "Normal",
-                "reason": reason,
-                "message": message,
-                "source": {"component": FIELD_MANAGER},
-                "firstTimestamp": now,
-                "lastTimestamp": now,
-                "count": 1,
-            },
-        )
+        if with_event:
+            self._enqueue(subject, reason, message)
 
-    def _enqueue(self, namespace: str, event: Manifest) -> None:
+    def _enqueue(self, subject: dict[str, str], reason: Reason, message: str) -> None:
+        namespace, now = subject["namespace"], timestamp(self._clock.now())
+        event = {
+            "involvedObject": subject,
+            "type": "Warning" if reason.is_fault else "Normal",
+            "reason": reason,
+            "message": printable(message, limits.LONGEST_MESSAGE),
+            "source": {"component": FIELD_MANAGER},
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        }
         if namespace not in self._backlogs:
             self._backlogs[namespace] = deque()
             self._senders.add(sender := asyncio.create_task(self._send_all(namespace)))
@@ -114,7 +126,25 @@ class Events:
             del self._backlogs[namespace]
 
     async def _send(self, event: Manifest) -> None:
+        subject = event["involvedObject"]
         try:
-            await self._api.create(kinds.EVENT, event)
+            if subject["kind"] == kinds.ORDER.name:
+                subject = await self._certificate_of(subject["namespace"], subject["name"])
+            if subject:
+                name = f"{subject['name'][:200].rstrip('.-')}.{secrets.token_hex(8)}"
+                metadata = {"name": name, "namespace": subject["namespace"]}
+                whole = event | {"metadata": metadata, "involvedObject": subject}
+                await self._api.create(kinds.EVENT, whole)
         except (ApiError, NotLeader) as error:
             log.debug("Event not sent", cause=str(error))
+
+    async def _certificate_of(self, namespace: str, name: str) -> dict[str, str] | None:
+        """With its UID, without which `kubectl describe` does not show an Event."""
+        for kind, above in ((kinds.ORDER, kinds.REQUEST), (kinds.REQUEST, kinds.CERTIFICATE)):
+            obj = await self._api.get(kind, namespace, name)
+            owner = (obj.metadata.controller if obj else None) or OwnerReference()
+            if owner.kind != above.name:
+                return None
+            name = owner.name
+        subject = {"apiVersion": kinds.CERTIFICATE.api_version, "kind": owner.kind}
+        return subject | {"namespace": namespace, "name": name, "uid": owner.uid}

@@ -107,6 +107,8 @@ class Executor:
             self._term.cluster.trials.warn(key, Failing(news.reason, news.message))
         elif challenge := news.challenge:
             self._events.on_challenge(challenge, news.reason, news.message)
+            if news.blocks:
+                self._events.on_certificate(challenge, news.reason, news.message)
         else:
             self._events.on_lease(key, news.reason, news.message)
 

@@ -14,7 +14,11 @@ from solvers.kube import kinds
 from solvers.kube.api import Api
 from solvers.kube.errors import ApiError, Conflict
 from solvers.model.challenge import INSTALL_LABEL
-from solvers.model.leader_notices import NAMESPACES_ANNOTATION, SOURCES_ANNOTATION
+from solvers.model.leader_notices import (
+    DRAINING_ANNOTATION,
+    NAMESPACES_ANNOTATION,
+    SOURCES_ANNOTATION,
+)
 from solvers.model.resources import Lease
 from solvers.model.settings import Settings
 
@@ -39,6 +43,7 @@ class Election:
         self.notices = {
             SOURCES_ANNOTATION: ",".join(sources),
             NAMESPACES_ANNOTATION: ",".join(settings.namespaces),
+            DRAINING_ANNOTATION: str(settings.drain).lower(),
         }
         """Published on the Lease with each renewal, for `explain`."""
         self._api = api

@@ -1,4 +1,4 @@
-"""The controller's metrics. No label holds a name or free text, so the series stay bounded."""
+"""The controller's metrics. Unless asked for, no label holds a name, so the series stay bounded."""
 
 from collections import Counter as Tally
 from collections.abc import Callable, Iterable, Iterator
@@ -15,11 +15,12 @@ _SECONDS_TO_VALID = (1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600)
 
 
 class Metrics(Collector):
-    def __init__(self, registry: CollectorRegistry) -> None:
+    def __init__(self, registry: CollectorRegistry, by_namespace: bool = False) -> None:
         def counter(name: str, text: str, *labels: str) -> Counter:
             return Counter(f"acme_solver_{name}", text, labels, registry=registry)
 
         self.registry = registry
+        self._by_namespace = by_namespace
         self.census: Callable[[], Iterable[Sighting]] = tuple
         """Counted at each scrape, so the series of a finished challenge go with it."""
         self.responder: Callable[[], tuple[int, list[Way]]] | None = None
@@ -51,22 +52,28 @@ class Metrics(Collector):
         registry.register(self)
 
     def collect(self) -> Iterator[Metric]:
-        sightings = list(self.census())
+        tally: Tally[tuple[str, ...]] = Tally()
+        scope = ["namespace"] * self._by_namespace
+        ages: dict[tuple[str, ...], float] = {(type_, *[""] * len(scope)): 0 for type_ in Type}
+        for each in self.census():
+            where = [each.namespace] * len(scope)
+            tally[each.type, each.stage, each.reason, *where] += 1
+            ages[each.type, *where] = max(each.age, ages.get((each.type, *where), 0))
         counts = GaugeMetricFamily(
-            "acme_solver_challenges", "Unfinished challenges.", labels=["type", "stage", "reason"]
+            "acme_solver_challenges",
+            "Unfinished challenges.",
+            labels=["type", "stage", "reason", *scope],
         )
-        for labels, count in Tally(sighting[:3] for sighting in sightings).items():
+        for labels, count in tally.items():
             counts.add_metric(labels, count)
         yield counts
         oldest = GaugeMetricFamily(
             "acme_solver_oldest_challenge_age_seconds",
             "Age of the oldest unfinished challenge; 0 with none.",
-            labels=["type"],
+            labels=["type", *scope],
         )
-        for type_ in Type:
-            oldest.add_metric(
-                [type_], max((s.age for s in sightings if s.type is type_), default=0)
-            )
+        for labels, age in ages.items():
+            oldest.add_metric(labels, age)
         yield oldest
         if self.responder:
             ready, ways = self.responder()

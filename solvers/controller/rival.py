@@ -32,7 +32,11 @@ def last_status_write(obj: ChallengeObject) -> datetime | None:
 
 
 class Rival:
-    def __init__(self, clock: Clock, on_change: Callable[[str], None]) -> None:
+    def __init__(
+        self, clock: Clock, on_change: Callable[[str], None], is_expected: bool = False
+    ) -> None:
+        """`is_expected` during a drain, which is how the two are meant to run side by side."""
+        self._report = log.info if is_expected else log.error
         self.namespaces: dict[str, Timer] = {}
         """Those in which it is at work, until their timers say that it has gone quiet."""
         self._clock = clock
@@ -62,7 +66,7 @@ class Rival:
         quiet = backoff.doubling(limits.FIRST_QUIET_PERIOD, self._relapses[namespace])
         self.namespaces[namespace] = self._clock.call_later(quiet, partial(self._resume, namespace))
         if not timer:
-            log.error(BOTH_RUNNING.message, reason=str(BOTH_RUNNING.reason), namespace=namespace)
+            self._report(BOTH_RUNNING.message, reason=str(BOTH_RUNNING.reason), namespace=namespace)
             self._on_change(namespace)
 
     def _resume(self, namespace: str) -> None:

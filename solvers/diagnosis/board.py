@@ -1,27 +1,35 @@
-"""The challenges of a namespace or a cluster, one row each."""
+"""A row for each challenge, and for each Certificate that is stuck without one."""
 
 import asyncio
+import math
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
+from datetime import datetime
 from typing import Any
 
 import msgspec
 
 from solvers.clock import Clock
-from solvers.diagnosis.progress import progress_of
+from solvers.diagnosis.chain import Link
+from solvers.diagnosis.explanation import stuck_without_challenges
+from solvers.diagnosis.progress import pod_state, progress_of
 from solvers.diagnosis.reader import Hidden, Reader
 from solvers.diagnosis.scene import PATIENCE
+from solvers.diagnosis.subjects import names_in
 from solvers.http01.objects import SOLVER_LABEL
-from solvers.http01.pod_status import is_ready
 from solvers.kube import kinds
 from solvers.kube.cache import Cache
 from solvers.kube.errors import ApiError
 from solvers.kube.sources import KINDS, read_challenge
 from solvers.kube.watch import Watch
 from solvers.model.challenge import FINAL_STATES, Source, Type
+from solvers.model.fields import text_at
 from solvers.model.reasons import Reason
-from solvers.model.resources import ChallengeObject, Pod
+from solvers.model.resources import ChallengeObject, Pod, Untyped
 from solvers.model.text import timestamp
+
+# Certificates are not watched: what makes one stuck is mostly time going by.
+_CERTIFICATES_REREAD_SECONDS = 30.0
 
 
 class Row(msgspec.Struct, rename="camel", frozen=True):
@@ -31,7 +39,7 @@ class Row(msgspec.Struct, rename="camel", frozen=True):
     namespace: str
     name: str
     domain: str
-    type: Type
+    type: Type | None
     stage: str
     created: str
     age_seconds: int
@@ -42,17 +50,33 @@ class Row(msgspec.Struct, rename="camel", frozen=True):
     blocked: bool
 
 
-def pod_state(pod: Pod) -> str:
-    """One word, much as kubectl gives it."""
-    if pod.metadata.deletion_timestamp:
-        return "Terminating"
-    status = pod.status
-    if status.phase in ("Succeeded", "Failed", "Unknown"):
-        return status.reason or status.phase
-    for container in (*status.init_container_statuses, *status.container_statuses):
-        if container.state.waiting and container.state.waiting.reason:
-            return container.state.waiting.reason
-    return "Ready" if is_ready(pod) else status.phase
+class CertificateRow(Row, frozen=True):
+    days_to_expiry: int | None
+    """None if it has never been issued."""
+
+
+def certificate_row(certificate: Untyped, fault: Link, now: float) -> CertificateRow:
+    meta, days = certificate.metadata, None
+    fate = "has never been issued"
+    with suppress(ValueError):
+        expires = datetime.fromisoformat(text_at(certificate.status, "notAfter")).timestamp()
+        days = math.floor((expires - now) / 86400)
+        fate = "has expired" if days < 0 else f"expires in {days} day{'s' * (days != 1)}"
+    return CertificateRow(
+        kind="Certificate",
+        namespace=meta.namespace,
+        name=meta.name,
+        domain=next(names_in(certificate.spec), meta.name),
+        type=None,
+        stage="ordering",
+        created=timestamp(meta.created),
+        age_seconds=max(0, int(now - meta.created)),
+        pod=None,
+        reason=fault.reason,
+        message=f"Certificate {meta.name} {fate}. {fault.cause}",
+        blocked=True,
+        days_to_expiry=days,
+    )
 
 
 def rows_of(
@@ -99,14 +123,19 @@ class Board:
         scopes = [namespace] if namespace else []
         self._challenges = {source: Cache(kind, scopes) for source, kind in KINDS.items()}
         self._pods = Cache(kinds.POD, scopes, {SOLVER_LABEL: "true"})
+        self.certificates: list[CertificateRow] = []
+        """The soonest to expire first."""
         self._visible: list[Cache[Any]] = []
 
     @property
     def not_seen(self) -> list[str]:
         return sorted(self._reader.hidden)
 
-    def rows(self) -> list[Row]:
+    def challenges(self) -> list[Row]:
         return rows_of(self._challenges, self._pods, self._clock.now())
+
+    def rows(self) -> list[Row]:
+        return [*self.certificates, *self.challenges()]
 
     async def load(self) -> None:
         """Raises `ApiError` if the user may list no kind of challenge."""
@@ -119,11 +148,24 @@ class Board:
         if all(cache is self._pods for cache in self._visible):
             hint = "Give a namespace of yours with -n."
             raise ApiError(403, f"Your rights do not cover {', '.join(self.not_seen)}. {hint}")
+        await self._read_certificates(self._reader)
+
+    async def _read_certificates(self, reader: Reader) -> None:
+        with suppress(Hidden):
+            stuck = await stuck_without_challenges(reader, self._namespace, self._clock)
+            rows = (certificate_row(*each, self._clock.now()) for each in stuck)
+            self.certificates = sorted(rows, key=lambda row: row.days_to_expiry or 0)
+
+    async def _reread_certificates(self) -> None:
+        while True:
+            await self._clock.sleep(_CERTIFICATES_REREAD_SECONDS)
+            with suppress(ApiError):
+                await self._read_certificates(Reader(self._reader.transport))
 
     @asynccontextmanager
     async def following(self) -> AsyncIterator[None]:
         """Keep the rows current, and set `changed` whenever they may have changed."""
-        tasks = []
+        tasks = [asyncio.create_task(self._reread_certificates())]
         for cache in self._visible:
             cache.listeners.append(lambda *_: self.changed.set())
             watch = Watch(

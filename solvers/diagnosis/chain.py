@@ -38,6 +38,12 @@ class Link(msgspec.Struct, omit_defaults=True):
 
 
 Chain = list[Link]
+UNTESTED = "Not tested"
+"""The kind of a link that says what `check` did not try, and why."""
+
+
+def untested(what: str, why: str) -> Link:
+    return Link(UNTESTED, what, State.UNSEEN, why)
 
 
 def walk(chains: Sequence[Chain]) -> Iterator[Link]:

@@ -31,7 +31,10 @@ async def install_for(scene: Scene, challenge: Challenge, progress: Progress) ->
     covering = [lease for lease in leaders or () if _covers(lease, challenge)]
     if covering:
         lease = max(covering, key=lambda each: (_is_held(each, scene.now), _renewed(each)))
-        return Install(lease.metadata.namespace, _leader_link(lease, challenge, scene.now))
+        link = _leader_link(lease, challenge, scene.now)
+        if is_draining(lease) and _is_held(lease, scene.now) and not progress.reason:
+            link = _passive_link(link.name, challenge, progress, scene.now)
+        return Install(lease.metadata.namespace, link)
 
     link = Link("Controller", "acme-solver", State.UNSEEN)
     nobody = f"No acme-solver works on {challenge.source} challenges in {challenge.namespace}."
@@ -54,8 +57,23 @@ async def install_for(scene: Scene, challenge: Challenge, progress: Progress) ->
     return Install(asked or USUAL_NAMESPACE, link)
 
 
-async def is_leading(reader: Reader, namespace: str, now: float) -> bool:
-    return any(_is_held(lease, now) for lease in await _leaders(reader, namespace) or ())
+def is_draining(lease: Lease) -> bool:
+    return lease.metadata.annotations.get(leader_notices.DRAINING_ANNOTATION) == "true"
+
+
+def _passive_link(name: str, challenge: Challenge, progress: Progress, now: float) -> Link:
+    link = Link("Controller", name, State.WAITING, "draining")
+    if challenge.held_by_cert_manager or progress.message or progress.presented:
+        cause = "acme-solver is draining, and leaves this challenge to cert-manager's own solver."
+        link.fail(Reason.DRAINING, cause, State.WARNING)
+    elif now - challenge.created > PATIENCE:
+        cause = "acme-solver is draining, and cert-manager's own solver has not taken this up."
+        link.fail(Reason.DRAINING, cause)
+    return link
+
+
+async def leading_leases(reader: Reader, namespace: str, now: float) -> list[Lease]:
+    return [lease for lease in await _leaders(reader, namespace) or () if _is_held(lease, now)]
 
 
 async def _leaders(reader: Reader, namespace: str | None) -> list[Lease] | None:

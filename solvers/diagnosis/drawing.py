@@ -6,8 +6,8 @@ from msgspec.structs import replace
 from rich.console import Console
 from rich.text import Text
 
-from solvers.diagnosis.chain import Chain, Explanation, Link, State, first_broken
-from solvers.diagnosis.terminal import colour, cut, mark, print_commands, print_labelled, safe
+from solvers.diagnosis.chain import UNTESTED, Chain, Explanation, Link, State, first_broken
+from solvers.diagnosis.terminal import colour, folded, mark, print_commands, print_labelled, safe
 
 _KIND_WIDTH = len("✓ CertificateRequest  ")
 _NAME_WIDTH = 34
@@ -19,8 +19,8 @@ def draw(console: Console, explanation: Explanation) -> None:
     drawn = []
     for chain in explanation.chains:
         for margin, link, note in _rows(chain, console.options.ascii_only):
-            line = _line(console, margin, link, note, is_first=link is first)
-            console.print(cut(console, line))
+            for line in _lines(console, margin, link, note, is_first=link is first):
+                console.print(line)
             drawn.append(link)
         console.print()
     for state in (State.BROKEN, State.WARNING):
@@ -37,6 +37,8 @@ def draw(console: Console, explanation: Explanation) -> None:
         verdict = (
             "Nothing that you can see is broken" if explanation.not_seen else "Nothing is broken"
         )
+        if any(link.kind == UNTESTED for link in drawn):
+            verdict += " among what was tested"
         console.print(verdict + ("; work is under way." if busy else "."), style="green")
         waits = (link.cause for link in drawn if link.state is State.WAITING and link.cause)
         for cause in list(dict.fromkeys(waits))[:_WAITS_SHOWN]:
@@ -62,19 +64,25 @@ def _rows(chain: Chain, ascii_only: bool) -> Iterator[tuple[str, Link, str]]:
                 yield "  " if last else bar, each, ""
 
 
-def _line(console: Console, margin: str, link: Link, note: str, is_first: bool) -> Text:
-    line = Text.assemble((margin and margin + " ", "dim"), mark(console, link.state), " ")
-    line.append(safe(link.kind, colour(link.state) if link.state is State.BROKEN else ""))
-    line.pad_right(max(1, _KIND_WIDTH - line.cell_len))
-    line.append(safe(link.domain or link.name, "bold" if link.state is State.BROKEN else ""))
-    line.pad_right(max(2, _KIND_WIDTH + _NAME_WIDTH - line.cell_len))
-    if link.state is State.BROKEN and link.reason:
-        arrow = "<- " if console.options.ascii_only else "◀ "
-        line.append(f"{arrow if is_first else ''}{link.reason}  ", colour(link.state))
-    line.append(safe(note or link.detail, "dim"))
+def _lines(console: Console, margin: str, link: Link, note: str, is_first: bool) -> list[Text]:
+    is_broken, ascii_only = link.state is State.BROKEN, console.options.ascii_only
+    label = Text.assemble((margin and margin + " ", "dim"), mark(console, link.state), " ")
+    label.append(safe(link.kind, colour(link.state) if is_broken else ""))
+    label.pad_right(max(1, _KIND_WIDTH - label.cell_len))
+    name, rest = safe(link.domain or link.name, "bold" if is_broken else ""), Text()
+    if is_broken and link.reason:
+        arrow = "<- " if ascii_only else "◀ "
+        rest.append(f"{arrow if is_first else ''}{link.reason}  ", colour(link.state))
+    rest.append(safe(note or link.detail, "dim"))
+    gap = max(2, _KIND_WIDTH + _NAME_WIDTH - label.cell_len - name.cell_len)
+    line = Text.assemble(label, name, " " * gap, rest)
+    line.rstrip()
     if link.domain and line.cell_len + len(link.name) + len("  ()") <= console.width:
         line.append(Text.assemble("  ", safe(f"({link.name})"), style="dim"))
-    return line
+    if line.cell_len <= console.width:
+        return [line]
+    bar = Text(("|" if ascii_only else "│") * margin.startswith(("├", "│", "|")), "dim")
+    return folded(console, label, Text("\n").join(filter(None, (name, rest))), bar)
 
 
 def _tell(console: Console, link: Link) -> None:

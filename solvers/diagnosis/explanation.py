@@ -1,7 +1,8 @@
 """Follows a certificate from its Certificate down to each challenge, link by link."""
 
 import asyncio
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -12,27 +13,57 @@ from solvers.diagnosis import issuance
 from solvers.diagnosis.branch import caa_links, challenge_chain
 from solvers.diagnosis.chain import Chain, Explanation, Link, State, first_broken
 from solvers.diagnosis.controllers import USUAL_NAMESPACE
-from solvers.diagnosis.reader import CERTIFICATE, REQUEST, Hidden, Reader
+from solvers.diagnosis.reader import CERTIFICATE, Hidden, Reader
 from solvers.diagnosis.remedies import Blanks, add_fixes
 from solvers.diagnosis.scene import Options, Scene
 from solvers.diagnosis.subjects import LINEAGE, Subject, find, names_in
 from solvers.dns01 import Engine
 from solvers.kube import kinds
 from solvers.model.challenge import Source
-from solvers.model.resources import Object
+from solvers.model.fields import dig
+from solvers.model.resources import Untyped
 
 
 async def explain(
     reader: Reader, namespace: str, name: str, options: Options, clock: Clock
 ) -> Explanation:
     """An empty namespace means all of them. Raises `NotFound` and `ApiError`."""
-    scene = Scene(reader, options, clock.now(), Engine(clock, CollectorRegistry()))
-    try:
+    async with _scene(reader, options, clock) as scene:
         subjects = await find(scene.reader, namespace, name)
         chains = await asyncio.gather(*(_chain(scene, subject) for subject in subjects))
+    return Explanation.of(chains, sorted(reader.hidden))
+
+
+async def stuck_without_challenges(
+    reader: Reader, namespace: str, clock: Clock
+) -> list[tuple[Untyped, Link]]:
+    """Each such Certificate of an ACME issuer, with its broken link. Raises `Hidden`."""
+
+    async def fault_of(certificate: Untyped) -> Link | None:
+        if issuance.certificate_link(certificate, True, scene.now).state is State.OK:
+            return None
+        issuer = await issuance.issuer_named(
+            reader, certificate.metadata.namespace, certificate.spec
+        )
+        if issuer.is_external or (issuer.object and dig(issuer.object.spec, "acme") is None):
+            return None
+        family = _Lineage(subject := Subject(CERTIFICATE, certificate))
+        await family.gather(reader)
+        return None if family.challenges else first_broken([await _chain(scene, subject)])
+
+    async with _scene(reader, Options(offline=True), clock) as scene:
+        certificates = await reader.list(CERTIFICATE, namespace)
+        faults = await asyncio.gather(*map(fault_of, certificates))
+    return [(each, fault) for each, fault in zip(certificates, faults, strict=True) if fault]
+
+
+@asynccontextmanager
+async def _scene(reader: Reader, options: Options, clock: Clock) -> AsyncIterator[Scene]:
+    scene = Scene(reader, options, clock.now(), Engine(clock, CollectorRegistry()))
+    try:
+        yield scene
     finally:
         await scene.dns.close()
-    return Explanation.of(chains, sorted(scene.reader.hidden))
 
 
 class _Lineage:
@@ -59,7 +90,7 @@ class _Lineage:
             self.challenges = [obj]
         for kind in LINEAGE[level + 1 :]:
             try:
-                owned = [each for each in await reader.list(kind, namespace) if _owns(obj, each)]
+                owned = list(await reader.owned_by(obj, kind))
             except Hidden:
                 self.hidden.append(kind.name)
                 self.challenges = None
@@ -70,10 +101,6 @@ class _Lineage:
                 obj = self.members[kind.name] = max(owned, key=_recency)
             else:
                 break
-
-
-def _owns(owner: Object, obj: Object) -> bool:
-    return any(ref.uid == owner.metadata.uid for ref in obj.metadata.owner_references)
 
 
 def _recency(obj: Any) -> tuple[float, int]:
@@ -97,7 +124,7 @@ async def _chain(scene: Scene, subject: Subject) -> Chain:
     chain = [issuer.link]
     if certificate:
         blanks = replace(blanks, certificate=f"-n {meta.namespace} {certificate.metadata.name}")
-        has_request = bool(request) or REQUEST.name in family.hidden
+        has_request = bool(request) or kinds.REQUEST.name in family.hidden
         chain.insert(0, issuance.certificate_link(certificate, has_request, scene.now))
         if chain[0].state is State.OK and subject.kind is CERTIFICATE:
             _demote(issuer.link)
@@ -105,10 +132,11 @@ async def _chain(scene: Scene, subject: Subject) -> Chain:
             return chain
     if request:
         order_hidden = kinds.ORDER.name in family.hidden
+        issuance.hear_of_issuer(issuer.link, request)
         chain.append(issuance.request_link(request, order, order_hidden, issuer.object, scene.now))
     if order:
         count = None if family.challenges is None else len(family.challenges)
-        chain.append(issuance.order_link(order, issuer.object, count, scene.now))
+        chain.append(await issuance.order_link(scene, order, issuer.object, count))
     chain += (Link(kind, "", State.UNSEEN) for kind in family.hidden)
 
     if family.challenges:

@@ -14,7 +14,15 @@ from solvers.diagnosis.controllers import USUAL_NAMESPACE
 from solvers.diagnosis.issuance import kubectl_reference
 from solvers.diagnosis.reader import Hidden, Reader
 from solvers.diagnosis.remedies import Blanks, add_fixes, quoted
-from solvers.diagnosis.terminal import age, colour, cut, mark, print_commands, print_labelled, safe
+from solvers.diagnosis.terminal import (
+    age,
+    colour,
+    folded,
+    mark,
+    print_commands,
+    print_labelled,
+    safe,
+)
 from solvers.http01.objects import challenge_url
 from solvers.kube import kinds
 from solvers.model.reasons import Reason, reason_of
@@ -115,8 +123,8 @@ def draw(console: Console, forecast: Forecast, now: float) -> None:
             names = [each.name for each in item.names if each.verdict is item.verdict]
             shown = ", ".join(names[:3]) + f" and {len(names) - 3} more" * (len(names) > 3)
             label = f"{item.namespace}/{item.name}".ljust(width)
-            line = Text.assemble(f"  {label}  {_expiry(item, now):30}  ", safe(shown, "dim"))
-            console.print(cut(console, line))
+            line = Text.assemble(f"{label}  {_expiry(item, now):30}  ", safe(shown, "dim"))
+            console.print(*folded(console, Text("  "), line), sep="\n")
         if first.cause:
             label = "  Cause  " if first.verdict is Prospect.WILL_FAIL else "  Why    "
             label = "  Note   " if first.verdict is Prospect.WILL_RENEW else label

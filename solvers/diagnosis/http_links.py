@@ -4,9 +4,8 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from solvers.clock import Clock
-from solvers.diagnosis.board import pod_state
 from solvers.diagnosis.chain import Chain, Link, State
-from solvers.diagnosis.progress import Progress
+from solvers.diagnosis.progress import Progress, pod_state
 from solvers.diagnosis.reader import Hidden
 from solvers.diagnosis.responder_links import bridge_links, responder_link, way_of
 from solvers.diagnosis.scene import Scene

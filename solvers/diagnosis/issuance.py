@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 from solvers.diagnosis.chain import Link, State
 from solvers.diagnosis.reader import ISSUERS, Hidden, Reader
 from solvers.diagnosis.remedies import quoted
-from solvers.diagnosis.scene import PATIENCE
+from solvers.diagnosis.scene import PATIENCE, Scene
 from solvers.diagnosis.subjects import names_in
 from solvers.diagnosis.terminal import age
 from solvers.model.fields import condition_in, dig, list_at, text_at
@@ -17,6 +18,7 @@ from solvers.rules.selection import pick_solver
 
 GROUP = "cert-manager.io"
 FAILED_STATES = ("invalid", "expired", "errored")
+_NO_SOLVER = "no configured challenge solvers"
 _SILENT = "cert-manager has not acted on it for {}. Check that its controller is running."
 
 
@@ -27,6 +29,7 @@ class Issuance(NamedTuple):
     object: Untyped | None
     reference: str
     """How kubectl names it."""
+    is_external: bool = False
 
 
 def kubectl_reference(kind: str, namespace: str, name: str) -> str:
@@ -46,7 +49,7 @@ async def issuer_named(reader: Reader, namespace: str, spec: object) -> Issuance
     link = Link(kind, name, State.UNSEEN)
     if kind not in ISSUERS or group != GROUP:
         link.detail = "an external issuer"
-        return Issuance(link, None, reference)
+        return Issuance(link, None, reference, is_external=True)
     try:
         issuer = await reader.get(ISSUERS[kind], scope, name)
     except Hidden:
@@ -64,6 +67,18 @@ async def issuer_named(reader: Reader, namespace: str, spec: object) -> Issuance
     else:
         link.state, link.detail = State.OK, text_at(issuer.spec, "acme", "server") or "not ACME"
     return Issuance(link, issuer, reference)
+
+
+def hear_of_issuer(link: Link, request: Untyped) -> None:
+    """For a user who may not read the issuer: cert-manager repeats its faults on the request."""
+    message = condition_in(request.status, "Ready").message
+    if link.state is not State.UNSEEN:
+        return
+    if re.match(r"Referenced \S+ not found", message):
+        link.fail(Reason.ISSUER_NOT_FOUND, f"issuerRef names {link.kind} {link.name}. {message}")
+    elif message.startswith("Referenced issuer does not have a Ready status"):
+        cause = f"{link.kind} {link.name} is not ready. Its status says why: ask the operator."
+        link.fail(Reason.ISSUER_NOT_READY, cause)
 
 
 def certificate_link(certificate: Untyped, has_request: bool, now: float) -> Link:
@@ -114,9 +129,11 @@ def request_link(
     return link
 
 
-def order_link(order: Untyped, issuer: Untyped | None, challenges: int | None, now: float) -> Link:
+async def order_link(
+    scene: Scene, order: Untyped, issuer: Untyped | None, challenges: int | None
+) -> Link:
     """`challenges` is how many it has, or None if they are hidden."""
-    state = text_at(order.status, "state")
+    state, now = text_at(order.status, "state"), scene.now
     link = Link("Order", order.metadata.name, State.WAITING, state or "not yet placed")
     waited = now - order.metadata.created
     if state == "valid":
@@ -126,10 +143,8 @@ def order_link(order: Untyped, issuer: Untyped | None, challenges: int | None, n
         link.fail(ca_reason(why), why)
     elif state == "ready":
         _fail_if_stalled(link, order, "not finalized it", now)
-    elif issuer and not challenges and (names := list(_unsolvable(order, issuer))):
-        hint = " A wildcard needs a dns01 solver." * any(name.startswith("*.") for name in names)
-        cause = f"No solver of {issuer.metadata.name} fits {', '.join(names)}.{hint}"
-        link.fail(Reason.NO_MATCHING_SOLVER, cause + " Check each solver's selector.")
+    elif not challenges and (cause := await _no_solver(scene, order, issuer, challenges == 0)):
+        link.fail(Reason.NO_MATCHING_SOLVER, cause)
     elif challenges == 0 and waited > PATIENCE and state in ("", "pending"):
         if order.status.get("url"):
             cause = f"cert-manager has made no Challenge in {age(waited)}. Its log says why."
@@ -138,6 +153,37 @@ def order_link(order: Untyped, issuer: Untyped | None, challenges: int | None, n
             cause = f"cert-manager has not got an order from the CA in {age(waited)}."
             link.fail(Reason.CA_UNAVAILABLE, cause + " It cannot reach the CA, or is not running.")
     return link
+
+
+async def _no_solver(scene: Scene, order: Untyped, issuer: Untyped | None, has_none: bool) -> str:
+    """Why cert-manager makes no Challenge for it, if its issuer's solvers are why."""
+    names = list(_unsolvable(order, issuer)) if issuer else [name for name, _ in _offers(order)]
+    advice = " A wildcard needs a dns01 solver." * any(name.startswith("*.") for name in names)
+    advice += " Check each solver's selector."
+    whose, listed = issuer_in(order.spec)[2], ", ".join(names)
+    if issuer and names:
+        return f"No solver of {whose} fits {listed}.{advice}"
+    complaint = ""
+    with suppress(Hidden):
+        complaint = (await scene.reader.warnings_on(order)).get("Solver", "")
+    if complaint and _NO_SOLVER not in complaint:
+        return f"cert-manager says: {complaint}"
+    # An issuer that is in sight has been mended since.
+    if issuer or not names:
+        return ""
+    which = listed if len(names) == 1 else f"one of {listed}"
+    if complaint:
+        return f"No solver of {whose} fits {which}.{advice}"
+    # Events last an hour. With the CA's offers in hand, choosing solvers is all that is left.
+    has_offers = any(
+        list_at(each, "challenges") for each in list_at(order.status, "authorizations")
+    )
+    if has_none and has_offers and scene.now - order.metadata.created > PATIENCE:
+        return (
+            f"cert-manager has made no Challenge, most likely since no solver of {whose} fits "
+            f"{which}. You may not read that issuer.{advice}"
+        )
+    return ""
 
 
 def _fail_if_stalled(link: Link, obj: Untyped, omission: str, now: float) -> None:

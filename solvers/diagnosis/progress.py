@@ -1,9 +1,11 @@
-"""How far a challenge has come, going by its status."""
+"""How far a challenge has come, going by its status and its pod's."""
 
 from typing import NamedTuple
 
+from solvers.http01.pod_status import is_ready
 from solvers.model.challenge import FINAL_STATES, Challenge, Verdict
 from solvers.model.reasons import Reason
+from solvers.model.resources import Pod
 from solvers.model.stage import Stage, is_presented, shown_in
 
 _FAILURES = {
@@ -41,3 +43,16 @@ def progress_of(challenge: Challenge, now: float) -> Progress:
     elif challenge.deleting:
         stage = Stage.CLEANING
     return Progress(str(stage), reason, message, is_presented(challenge))
+
+
+def pod_state(pod: Pod) -> str:
+    """One word, much as kubectl gives it."""
+    if pod.metadata.deletion_timestamp:
+        return "Terminating"
+    status = pod.status
+    if status.phase in ("Succeeded", "Failed", "Unknown"):
+        return status.reason or status.phase
+    for container in (*status.init_container_statuses, *status.container_statuses):
+        if container.state.waiting and container.state.waiting.reason:
+            return container.state.waiting.reason
+    return "Ready" if is_ready(pod) else status.phase

@@ -2,7 +2,7 @@
 
 import asyncio
 import base64
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 import msgspec
@@ -24,7 +24,7 @@ def _untyped(kind: Kind[Any]) -> Kind[Untyped]:
 # The controller's slim issuers leave out their solvers.
 ISSUERS = {kind.name: _untyped(kind) for kind in (kinds.ISSUER, kinds.CLUSTER_ISSUER)}
 CERTIFICATE = Kind("cert-manager.io/v1", "Certificate", "certificates", Untyped)
-REQUEST = Kind("cert-manager.io/v1", "CertificateRequest", "certificaterequests", Untyped)
+DEPLOYMENT = Kind("apps/v1", "Deployment", "deployments", Untyped)
 
 
 def token_subject(headers: Mapping[str, str]) -> str:
@@ -42,7 +42,7 @@ class Hidden(Exception):
 
 
 class Reader:
-    """Each list is read once, so that one report describes one moment."""
+    """Each list and object is read once, so that one report describes one moment."""
 
     def __init__(self, transport: Transport, user: str = "") -> None:
         """`user` is whose rights those are, if that is known."""
@@ -50,14 +50,29 @@ class Reader:
         self.api = Api(transport)
         self.hidden: set[str] = set()
         self._lists: dict[tuple[str, str, str], asyncio.Task[list[Any]]] = {}
+        self._objects: dict[tuple[Kind[Any], str, str], asyncio.Task[Any]] = {}
+        self._owned: dict[tuple[str, str], dict[str, list[Any]]] = {}
 
     async def get(self, kind: Kind[T], namespace: str, name: str) -> T | None:
+        if (key := (kind, namespace, name)) not in self._objects:
+            self._objects[key] = asyncio.create_task(self.api.get(kind, namespace, name))
+        reading: asyncio.Task[T | None] = self._objects[key]
         try:
-            return await self.api.get(kind, namespace, name)
+            return await reading
         except ApiError as error:
             if error.status == 400:
                 return None
             raise self._explained(error, kind, namespace) from None
+
+    async def owned_by(self, owner: Object, kind: Kind[T]) -> Sequence[T]:
+        namespace = owner.metadata.namespace
+        listed = await self.list(kind, namespace)
+        if (kind.plural, namespace) not in self._owned:
+            index = self._owned[kind.plural, namespace] = {}
+            for obj in listed:
+                for reference in obj.metadata.owner_references:
+                    index.setdefault(reference.uid, []).append(obj)
+        return self._owned[kind.plural, namespace].get(owner.metadata.uid, ())
 
     async def list(
         self, kind: Kind[T], namespace: str, selector: str = "", *, note: bool = True

@@ -14,10 +14,12 @@ from rich.text import Text
 from solvers.diagnosis.board import Board, Row
 from solvers.diagnosis.chain import State
 from solvers.diagnosis.remedies import quoted
-from solvers.diagnosis.terminal import age, colour, cut, mark, safe
+from solvers.diagnosis.terminal import age, colour, folded, mark, safe
 from solvers.model.reasons import Reason
 
 _GAP = "  "
+# On a screen that is too narrow, a longer cell pushes its own row aside and no other.
+_WIDEST = {"NAMESPACE": 20, "DOMAIN": 32}
 _REDRAW_SECONDS = 1.0
 _GATHER_SECONDS = 0.1
 
@@ -27,7 +29,7 @@ def _cells(row: Row) -> dict[str, str]:
         "NAMESPACE": row.namespace,
         "NAME": row.name,
         "DOMAIN": row.domain,
-        "TYPE": row.type,
+        "TYPE": row.type or "",
         "STAGE": row.stage,
         "AGE": age(row.age_seconds),
         "POD": row.pod or "",
@@ -66,22 +68,27 @@ def _state(row: Row) -> State:
     return State.OK if row.reason in (Reason.VALID, Reason.READY) else State.WAITING
 
 
+def _rank(row: Row) -> tuple[bool, str]:
+    """Certificates keep their order, which is by expiry."""
+    return not row.blocked, row.message if row.blocked and row.type else ""
+
+
 def screen(console: Console, board: Board, with_namespace: bool) -> RenderableType:
     """What is blocked comes first, and each message is given once for the rows that share it."""
-    rows = sorted(board.rows(), key=lambda row: (not row.blocked, row.blocked and row.message))
+    rows = sorted(board.rows(), key=_rank)
     lines: list[RenderableType] = []
     if rows:
         table = [_cells(row) for row in rows]
         widths = _widths(table, list(table[0])[not with_namespace :])
         for spare in ("NAME", "TYPE", "POD", "STAGE", "AGE"):
             if sum(width + len(_GAP) for width in widths.values()) > console.width:
-                del widths[spare]
-        lines.append(cut(console, Text(_GAP + _joined({t: t for t in widths}, widths), "bold")))
+                widths = {t: min(w, _WIDEST.get(t, w)) for t, w in widths.items() if t != spare}
+        lines += folded(console, Text(_GAP), Text(_joined({t: t for t in widths}, widths), "bold"))
         for row, following, cells in zip(rows, [*rows[1:], None], table, strict=True):
-            line = Text.assemble(mark(console, _state(row)), " ", _joined(cells, widths))
+            line = Text(_joined(cells, widths))
             if row.blocked:
                 line.stylize(colour(State.BROKEN), len(line) - widths["BLOCKER"])
-            lines.append(cut(console, line))
+            lines += folded(console, Text.assemble(mark(console, _state(row)), " "), line)
             if row.blocked and (following is None or following.message != row.message):
                 lines.append(Padding(safe(row.message, "dim"), (0, 0, 0, 4), expand=False))
         lines += ["", _summary(rows, with_namespace)]
@@ -105,7 +112,10 @@ def _summary(rows: Sequence[Row], with_namespace: bool) -> Text:
     if (first := rows[0]).blocked:
         scope = f"-n {first.namespace} " * with_namespace
         summary.append(". For the fix: ").append(
-            safe(f"acme-solver explain {scope}{quoted(first.domain)}", "bold")
+            safe(
+                f"acme-solver explain {scope}{quoted(first.domain if first.type else first.name)}",
+                "bold",
+            )
         )
     return summary
 

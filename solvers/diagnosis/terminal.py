@@ -14,6 +14,7 @@ _MARKS = {
     State.UNSEEN: ("?", "?", "dim"),
 }
 _READABLE_WIDTH = 100
+_NARROWEST = 20
 _UNLIMITED_WIDTH = 10_000
 _LONGEST_MESSAGE = 2000
 
@@ -40,17 +41,21 @@ def safe(text: str, style: str = "") -> Text:
     return Text(printable(text, _LONGEST_MESSAGE), style)
 
 
-def cut(console: Console, line: Text) -> Text:
-    """The line, ended at the edge of the screen."""
-    line.rstrip()
-    line.truncate(console.width, overflow="crop" if console.options.ascii_only else "ellipsis")
-    return line
+def folded(console: Console, label: Text, body: Text, margin: Text | None = None) -> list[Text]:
+    """The body, wrapped under itself. `margin` starts each further line."""
+    indent = (margin or Text()).copy()
+    indent.pad_right(label.cell_len - indent.cell_len)
+    body.rstrip()
+    lines = body.wrap(console, max(_NARROWEST, console.width - label.cell_len))
+    for line in lines:
+        line.rstrip()
+    return [Text.assemble(indent if number else label, line) for number, line in enumerate(lines)]
 
 
 def print_labelled(console: Console, label: Text, body: Text) -> None:
     """Prose, wrapped under itself."""
     width = min(console.width, _READABLE_WIDTH) if console.is_terminal else console.width
-    for number, line in enumerate(body.wrap(console, max(20, width - label.cell_len))):
+    for number, line in enumerate(body.wrap(console, max(_NARROWEST, width - label.cell_len))):
         line.rstrip()
         console.print(Text.assemble(" " * label.cell_len if number else label, line))
 

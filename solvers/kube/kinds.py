@@ -67,6 +67,7 @@ INGRESS_CLASS = Kind("networking.k8s.io/v1", "IngressClass", "ingressclasses", U
 HTTP_ROUTE = Kind("gateway.networking.k8s.io/v1", "HTTPRoute", "httproutes", Untyped)
 CHALLENGE = Kind("acme.cert-manager.io/v1", "Challenge", "challenges", ChallengeObject)
 ORDER = Kind("acme.cert-manager.io/v1", "Order", "orders", Untyped)
+REQUEST = Kind("cert-manager.io/v1", "CertificateRequest", "certificaterequests", Untyped)
 ISSUER = Kind("cert-manager.io/v1", "Issuer", "issuers", IssuerObject)
 CLUSTER_ISSUER = Kind("cert-manager.io/v1", "ClusterIssuer", "clusterissuers", IssuerObject)
 SOLVER_CHALLENGE = Kind(

@@ -256,6 +256,8 @@ class Announce(Action, frozen=True):
     """In our own namespace, for when the challenge may be gone."""
     challenge: Challenge | None = None
     """`decide` fills in the one being solved."""
+    blocks: bool = False
+    """Whether it holds the challenge up, and so goes on its Certificate too."""
 
     @property
     def target(self) -> str:

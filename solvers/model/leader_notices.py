@@ -6,6 +6,7 @@ from solvers.model import limits
 
 SOURCES_ANNOTATION = "acme-solver.io/sources"
 NAMESPACES_ANNOTATION = "acme-solver.io/namespaces"
+DRAINING_ANNOTATION = "acme-solver.io/draining"
 STANDING_DOWN_ANNOTATION = "acme-solver.io/standing-down"
 STANDING_DOWN_IN_ANNOTATION = "acme-solver.io/standing-down-in"
 """The namespaces concerned; empty for too many to list."""

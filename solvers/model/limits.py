@@ -109,6 +109,8 @@ BENEFIT_OF_DOUBT = 15.0
 # Most challenges end sooner than this, and then their progress costs no write.
 FIRST_NEWS_DELAY = 1.0
 FURTHER_NEWS_DELAY = 15.0
+# The least wait before a quota's new usage alone is written. It grows with the challenge's age.
+USAGE_NEWS_DELAY = 600.0
 # Thousands may be queued, and saying so must not crowd out the work that they wait for.
 QUEUED_WRITES_A_SECOND = 50
 # An Event's message may not pass 1 KiB.
@@ -117,6 +119,8 @@ LONGEST_MESSAGE = 1000
 STATUS_WRITE_ATTEMPTS = 5
 # Enough for the largest burst, at about 1 KiB each.
 EVENT_BACKLOG = 5000
+# The faults, by Order, that a Certificate has been told of. One that is forgotten is told again.
+CERTIFICATE_EVENTS_REMEMBERED = 4096
 # For each namespace, so that Events never crowd out other calls.
 EVENTS_AT_ONCE = 2
 

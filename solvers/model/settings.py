@@ -20,6 +20,7 @@ class Settings:
     drain: bool = False
     rehearse_only: bool = False
     rehearse_before: float | None = None
+    metrics_by_namespace: bool = False
 
     max_http01: int = 60
     max_dns01: int = 1000

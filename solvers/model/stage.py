@@ -28,6 +28,7 @@ class Sighting(NamedTuple):
     stage: Stage
     reason: str
     age: float
+    namespace: str
 
 
 class Report(Struct, frozen=True, gc=False):

@@ -29,7 +29,6 @@ from solvers.rules.observed import Observed, Work, outcome_of
 from solvers.rules.solve import solve
 
 BUG = Fault(Reason.INTERNAL_ERROR, "A bug in acme-solver. Its log has the details.")
-_DRAINING = Waiting(Reason.DRAINING, "acme-solver runs with --drain, and starts nothing.", math.inf)
 
 
 class Decision(Struct, frozen=True):
@@ -126,7 +125,7 @@ def _serve(seen: Observed, memory: Memory, live: list[Challenge], now: Instant) 
             return memory, Move(challenge.type, challenge.namespace, Place.NONE)
         return memory, status.BOTH_RUNNING
     if seen.settings.drain and journal is None:
-        return memory, _DRAINING
+        return memory, status.DRAINING
     work = _work(seen, challenge, now)
     if (until := work.journal.rest_until) is not None:
         return _rest(work, memory, until)
@@ -224,6 +223,8 @@ def _wind_up(seen: Observed, memory: Memory, now: Instant) -> Decision:
     for challenge in seen.challenges:
         has_lease = seen.journal and seen.journal.uid == challenge.uid
         if not challenge.finished or challenge.held_by_cert_manager or has_lease:
+            continue
+        if status.is_left_alone(seen, challenge):
             continue
         step = seen.unless_failed(cleanup.remove_strays(seen, challenge, now.wall))
         may_clear = not challenge.deleting and not status.is_rivals(seen, challenge)

@@ -12,10 +12,9 @@ from solvers.model.text import printable
 def explain_refusal(error: ApiError) -> Fault:
     text = printable(error.message, 600).rstrip(".")
     if "exceeded quota" in text or "failed quota" in text:
-        # The usage figures change with every pod in the namespace.
         return Fault(
             Reason.QUOTA_EXCEEDED,
-            f"{text.partition(', used: ')[0]}. Raise the quota, or set resources or "
+            f"{text}. Raise the quota, or set resources or "
             "priorityClassName in the solver's podTemplate.",
         )
     if "violates PodSecurity" in text:
@@ -35,6 +34,10 @@ def explain_refusal(error: ApiError) -> Fault:
             f"{text}. Change the solver's templates to satisfy this, or exempt solver objects.",
         )
     return Fault(Reason.KUBERNETES_UNAVAILABLE, f"A call to the API server failed: {text}.")
+
+
+def without_usage(message: str) -> str:
+    return re.sub(r", used: \S+", "", message)
 
 
 def refuses_exact_path(error: ApiError) -> bool:

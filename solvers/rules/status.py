@@ -13,7 +13,7 @@ from solvers.model.journal import Phase
 from solvers.model.outcomes import Failing, Instant, Waiting
 from solvers.model.reasons import Reason
 from solvers.model.stage import Report, Sighting, Stage, is_presented, shown_in, status_changes
-from solvers.rules import backoff
+from solvers.rules import backoff, refusals
 from solvers.rules.admission import ADMITTED
 from solvers.rules.cleanup import TAKING_TURNS
 from solvers.rules.memory import LEASE, Display, Memory
@@ -26,12 +26,26 @@ BOTH_RUNNING = Failing(
     "Start cert-manager with --controllers=*,-challenges.",
     math.inf,
 )
+DRAINING = Waiting(Reason.DRAINING, "acme-solver runs with --drain, and starts nothing.", math.inf)
+_DRAIN_WAITS = {
+    Reason.VALIDATING: "until the CA gives its verdict",
+    Reason.READY: "until its issuer deletes it",
+    Reason.BOTH_CONTROLLERS_RUNNING: "until cert-manager has finished it",
+}
 # Whoever else is at work writes the status too, and the two would answer each other for ever.
 _EVENT_ONLY = (Reason.BOTH_CONTROLLERS_RUNNING, Reason.OTHER_INSTALL)
 
 
 def is_rivals(seen: Observed, challenge: Challenge) -> bool:
     return seen.rival and challenge.source is Source.CERT_MANAGER
+
+
+def is_left_alone(seen: Observed, challenge: Challenge) -> bool:
+    """A drain touches none of cert-manager's Challenges but those that it has to hand back."""
+    if not seen.settings.drain or challenge.source is Source.NATIVE:
+        return False
+    is_holder = seen.journal is not None and seen.journal.uid == challenge.uid
+    return challenge.held_by_cert_manager or not (is_holder or shown_in(challenge))
 
 
 def show(
@@ -45,12 +59,12 @@ def show(
             seen_by_tenant = True
             continue
         display = memory.displays.get(challenge.uid, Display())
+        if is_left_alone(seen, challenge):
+            continue
         if challenge.finished:
             holds_deletion = challenge.held_by_cert_manager and isinstance(outcome, Failing)
             if holds_deletion and (news := _news(display, outcome, challenge)):
                 return memory, news, next_due
-            continue
-        if seen.settings.drain and challenge.held_by_cert_manager:
             continue
         report = _report_for(seen, memory, outcome, challenge)
         if written := seen.last(WriteStatus, target=challenge.uid):
@@ -72,9 +86,13 @@ def show(
                 return memory, news, next_due
             continue
         due = since + _delay(challenge, memory, outcome, display, report)
+        if _has_only_new_usage(challenge, report):
+            # By the challenge's age, so that a restart does not start the doubling again.
+            age_then = now.wall - challenge.created - (now.steady - since)
+            due = since + max(limits.USAGE_NEWS_DELAY, age_then)
         if due <= now.steady:
             event = _event_for(challenge, report)
-            news = _news(display, event, challenge) if event else ()
+            news = _news(display, event, challenge, blocks=report.reason.is_fault) if event else ()
             return memory, (WriteStatus(challenge, report), *news), next_due
         next_due = min(next_due, due)
     return memory, _tell_operator(seen, memory, outcome, seen_by_tenant), next_due
@@ -92,7 +110,16 @@ def _report_for(
     subject_is_live = any(c.uid == memory.subject and not c.finished for c in seen.challenges)
     if failing and (phase is Phase.CLEANING or not subject_is_live):
         return Report(outcome.reason, outcome.message)
-    return Report(TAKING_TURNS.reason, TAKING_TURNS.message)
+    wait = DRAINING if seen.settings.drain else TAKING_TURNS
+    return Report(wait.reason, wait.message)
+
+
+def _has_only_new_usage(challenge: Challenge, report: Report) -> bool:
+    """A quota's usage moves with every pod in the namespace, and each new text costs a write."""
+    shown = shown_in(challenge)
+    if not shown or not shown.reason is report.reason is Reason.QUOTA_EXCEEDED:
+        return False
+    return refusals.without_usage(shown.message) == refusals.without_usage(report.message)
 
 
 def _delay(
@@ -131,19 +158,33 @@ def _tell_operator(
     display = memory.displays.get(LEASE, Display())
     cleaning = seen.journal is not None and seen.journal.phase is Phase.CLEANING
     unseen = isinstance(outcome, Failing) and (cleaning or not seen_by_tenant) and not seen.rival
-    news = _news(display, outcome, None) if unseen else ()
+    said = outcome if unseen else _drain_wait(seen, outcome)
+    news = _news(display, said, None) if said else ()
     error = (write := seen.last(WriteStatus)) and write.error
     if isinstance(error, ApiError) and (why := outcome_of(error)).reason is Reason.ACCESS_DENIED:
         return news or _news(display, why, None)
     return news
 
 
+def _drain_wait(seen: Observed, outcome: Waiting | Failing) -> Waiting | None:
+    how_long = _DRAIN_WAITS.get(outcome.reason)
+    if outcome.reason is Reason.SETTLING and outcome.retry_after:
+        how_long = f"for {math.ceil(outcome.retry_after)} s"
+    if not (seen.settings.drain and seen.journal and how_long):
+        return None
+    whom = f"{seen.journal.namespace}/{seen.journal.name}"
+    return Waiting(outcome.reason, f"The drain waits for {whom} {how_long}. {outcome.message}")
+
+
 def _news(
-    display: Display, said: Report | Waiting | Failing, challenge: Challenge | None
+    display: Display,
+    said: Report | Waiting | Failing,
+    challenge: Challenge | None,
+    blocks: bool = False,
 ) -> tuple[Announce, ...]:
     if said.reason in display.announced:
         return ()
-    return (Announce(said.reason, said.message, challenge is None, challenge),)
+    return (Announce(said.reason, said.message, challenge is None, challenge, blocks),)
 
 
 def write_failed(seen: Observed) -> bool:
@@ -157,6 +198,7 @@ def unfinished(seen: Observed, memory: Memory, now: float) -> Iterator[Sighting]
         report = memory.displays.get(challenge.uid, Display()).report
         report = report or shown_in(challenge) or Report(Reason.QUEUED, "")
         age = now - challenge.created
-        yield Sighting(challenge.type, report.stage(age), report.reason, age)
+        yield Sighting(challenge.type, report.stage(age), report.reason, age, challenge.namespace)
     if not live and seen.journal and memory.pace.outcome:
-        yield Sighting(seen.journal.type, Stage.CLEANING, memory.pace.outcome.reason, 0.0)
+        journal, reason = seen.journal, memory.pace.outcome.reason
+        yield Sighting(journal.type, Stage.CLEANING, reason, 0.0, journal.namespace)

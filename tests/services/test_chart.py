@@ -99,6 +99,18 @@ def test_every_library_is_pointed_at_the_mounted_ca_bundle(kind):
     assert pointing == {"SSL_CERT_FILE", "AWS_CA_BUNDLE", "REQUESTS_CA_BUNDLE"}
 
 
+def test_the_namespace_label_is_opt_in():
+    def flags(**values):
+        (container,) = only(render(**values), "Deployment")["spec"]["template"]["spec"][
+            "containers"
+        ]
+        return container["args"]
+
+    assert set(flags(metrics={"namespaceLabel": True})) - set(flags()) == {
+        "--metrics-namespace-label"
+    }
+
+
 def test_the_check_runs_as_the_controller_would_but_is_not_taken_for_it(everything):
     controller, check = pod_of(everything), pod_of(everything, "Job")
     ours, its = controller["spec"]["containers"][0], check["spec"]["containers"][0]

@@ -130,6 +130,22 @@ def test_a_narrow_terminal_loses_columns_but_never_the_blocker_and_is_not_steere
     assert all(line.isprintable() for line in plain_lines(rows, True, True))
 
 
+def test_at_80_columns_names_and_causes_wrap_and_nothing_is_lost():
+    domain = "checkout.staging.eu-west-1.payments.long-team-name.internal.example.test"
+    detail = "its challenges controller is on, and much more is said of it than fits beside a name"
+    link = Link("Challenge", "c", State.BROKEN, detail, domain).fail(Reason.WRONG_ANSWER, "404")
+    explanation = Explanation.of([[Link("Order", "o", State.OK, branches=[[link]])]], [])
+    rows = [row({"reason": "AmbientCredentialsDenied: No."}, dnsName=domain), row({})]
+    board = SimpleNamespace(rows=lambda: rows, not_seen=[])
+
+    drawn = shown(lambda console: draw(console, explanation)).partition("\n\n")[0]
+    table = shown(lambda console: console.print(screen(console, board, True))).partition("\n\n")[0]
+
+    assert max(map(len, (drawn + "\n" + table).splitlines())) <= 80
+    assert "".join(f"{domain}◀WrongAnswer{detail}".split()) in "".join(drawn.split())
+    assert domain in table and "AmbientCredentialsDenied" in table
+
+
 def test_ages_read_as_kubectls_do():
     seconds = (-3, 59, 60, 125, 725, 3660, 90000, 900000)
     assert list(map(age, seconds)) == ["0s", "59s", "1m", "2m5s", "12m", "1h1m", "1d1h", "10d"]

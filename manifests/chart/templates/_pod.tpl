@@ -69,6 +69,9 @@ volumes:
 {{- with .Values.rehearseBefore }}
 - --rehearse-before={{ . }}
 {{- end }}
+{{- if .Values.metrics.namespaceLabel }}
+- --metrics-namespace-label
+{{- end }}
 {{- if .Values.drain }}
 - --drain
 {{- end }}

@@ -16,6 +16,10 @@
 - apiGroups: [acme.cert-manager.io]
   resources: [orders]
   verbs: [get]
+# To find the Certificate that a stuck challenge's Event goes on.
+- apiGroups: [cert-manager.io]
+  resources: [certificaterequests]
+  verbs: [get]
 {{- end }}
 - apiGroups: [acme-solver.io]
   resources: [rehearsals]
@@ -33,6 +37,9 @@
 # The check finds out which namespaces use a ClusterIssuer.
 - apiGroups: [cert-manager.io]
   resources: [certificates]
+  verbs: [list]
+- apiGroups: [networking.k8s.io]
+  resources: [networkpolicies]
   verbs: [list]
 {{- end }}
 {{- end }}
@@ -90,6 +97,11 @@
 - apiGroups: [networking.k8s.io]
   resources: [ingressclasses]
   verbs: [list]
+{{- if .Values.check.enabled }}
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [list]
+{{- end }}
 {{- if has "cert-manager" .Values.sources }}
 - apiGroups: [cert-manager.io]
   resources: [clusterissuers]
@@ -131,6 +143,9 @@
   resources: [serviceaccounts]
   resourceNames: [acme-solver]
   verbs: [get]
+- apiGroups: [apps]
+  resources: [deployments]
+  verbs: [list]
 {{- end }}
 {{- end }}
 

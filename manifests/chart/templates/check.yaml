@@ -17,6 +17,10 @@ spec:
         - name: check
           args:
             - check
+            {{- if and .Values.drain .Release.IsUpgrade }}
+            {{- /* A failed Job fails `helm upgrade --wait`, and a fault must not block a rollback. */}}
+            - --exit-zero
+            {{- end }}
             {{- include "acme-solver.flags" . | nindent 12 }}
           {{- include "acme-solver.container" . | nindent 10 }}
 {{- end }}

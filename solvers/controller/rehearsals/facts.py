@@ -8,8 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from solvers.acme.directory import caa_identities
-from solvers.acme.registration import read_key
-from solvers.controller.accounts import OpenWire
+from solvers.acme.registration import OpenWire, read_key
 from solvers.controller.term import Term
 from solvers.dns01.caa import find_policy
 from solvers.dns01.view import View

@@ -8,16 +8,15 @@ from itertools import zip_longest
 import yaml
 
 from solvers.diagnosis.chain import Link, State
-from solvers.diagnosis.reader import Hidden, Reader
+from solvers.diagnosis.reader import DEPLOYMENT, Hidden, Reader
 from solvers.diagnosis.remedies import helm_upgrade, quoted
 from solvers.kube import kinds
-from solvers.kube.kinds import SERVICE_ACCOUNT, Kind
+from solvers.kube.kinds import SERVICE_ACCOUNT
 from solvers.model.fields import dig, list_at, text_at
 from solvers.model.reasons import Reason
 from solvers.model.resources import Untyped
 from solvers.model.settings import Settings
 
-_DEPLOYMENT = Kind("apps/v1", "Deployment", "deployments", Untyped)
 _LABELS = "app.kubernetes.io/name=cert-manager,app.kubernetes.io/component=controller"
 
 # Where each flag that we look at stands in cert-manager's configuration file.
@@ -48,9 +47,7 @@ async def find_cert_manager(reader: Reader, likely_namespace: str) -> CertManage
     found: list[Untyped] = []
     for namespace in (likely_namespace, ""):
         with suppress(Hidden):
-            found = found or await reader.list(
-                _DEPLOYMENT, namespace, _LABELS, note=bool(namespace)
-            )
+            found = found or await reader.list(DEPLOYMENT, namespace, _LABELS, note=bool(namespace))
     if not found:
         return None
     namespace, pod = found[0].metadata.namespace, dig(found[0].spec, "template", "spec")
@@ -121,6 +118,9 @@ def cert_manager_links(found: CertManager | None, settings: Settings, running: b
             "cert-manager still solves challenges, and acme-solver stands down while it does.",
             State.BROKEN if running and not settings.drain else State.WARNING,
         )
+    elif settings.drain and running:
+        cause = "acme-solver is draining and cert-manager's own solver is off, so nothing solves."
+        link.fail(Reason.DRAINING, cause)
     return [link, *differences(found.flags, settings)]
 
 

@@ -1,6 +1,8 @@
 """Whether a DNS-01 solver has its provider, Secrets, grants and cloud identity."""
 
+import asyncio
 import os
+import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -8,15 +10,18 @@ from typing import NamedTuple
 import msgspec
 from prometheus_client import CollectorRegistry
 
+from providers.errors import ProviderError
 from providers.host.runtime import Client
 from solvers.clock import Clock
-from solvers.diagnosis.chain import Chain, Link, State
+from solvers.diagnosis.chain import Chain, Link, State, untested
 from solvers.diagnosis.preflight.identity import Identity, Right
 from solvers.diagnosis.preflight.secret_links import secret_link
 from solvers.diagnosis.reader import Hidden
 from solvers.diagnosis.remedies import helm_upgrade, quoted
 from solvers.dns01 import Dns01Settings, Engine, challenge_name
+from solvers.dns01.account import Account
 from solvers.dns01.clients import Clients, SecretValues
+from solvers.dns01.failures import blocked_by
 from solvers.dns01.placement import place
 from solvers.kube.errors import ApiError
 from solvers.kube.kinds import SERVICE_ACCOUNT
@@ -27,7 +32,15 @@ from solvers.model.issuer import Issuer
 from solvers.model.journal import Choice
 from solvers.model.reasons import Fault, Reason
 from solvers.model.settings import Settings
-from solvers.rules.provider_choice import read_choice, read_settings
+from solvers.rules.provider_choice import BUILT_IN_FIELDS, read_choice, read_settings
+
+# A plugin may clear a whole name when it is told to remove one value.
+_REMOVES_EXACTLY = frozenset(field.lower() for field in BUILT_IN_FIELDS)
+_WRONG_ANYWHERE = (Reason.CREDENTIALS_REFUSED, Reason.PROVIDER_CONFIG_INVALID)
+# Enough to show a key that is wrong or too narrow, and too few to meet a provider's rate limit.
+_DOMAINS_TRIED = 8
+# A person is waiting.
+_TRIAL_SECONDS = 15.0
 
 
 class _CloudIdentity(NamedTuple):
@@ -57,8 +70,15 @@ _CLOUD_IDENTITIES = {
 
 class DnsCheck:
     def __init__(
-        self, identity: Identity, settings: Settings, cert_manager_annotations: Mapping[str, str]
+        self,
+        identity: Identity,
+        settings: Settings,
+        cert_manager_annotations: Mapping[str, str],
+        offline: bool = False,
     ) -> None:
+        self.gaps: Chain = []
+        """What was not tested."""
+        self._offline = offline
         self._identity, self._settings = identity, settings
         self._theirs = cert_manager_annotations
         api = identity.reader.api
@@ -82,6 +102,7 @@ class DnsCheck:
         head.detail = f"DNS-01 through {choice.provider}"
         settings = read_settings(block, issuer, self._settings, check)
         if choice.webhook_group:
+            self._skip(choice, "only a challenge shows what a webhook does")
             return await self._webhook_links(choice)
         try:
             refs = await self._clients.secret_refs(choice)
@@ -112,10 +133,71 @@ class DnsCheck:
         except Fault as fault:
             may_borrow = self._settings.lends_identity(choice.namespaced)
             if fault.reason is Reason.AMBIENT_CREDENTIALS_DENIED and may_borrow:
+                self._skip(choice, "it uses the controller's own identity")
                 return [self._cloud_identity_link(choice.provider)]
             link.detail = ""
             return [link.fail(fault.reason, fault.message)]
-        return [link, *await self._delegation_links(client, settings, names)]
+        if why := await self._why_no_trial(choice, client, names):
+            self._skip(choice, why)
+            asked = () if self._offline else names
+            return [link, *await self._delegation_links(client, settings, asked)]
+        return [link, *await self._credential_links(choice, client, settings, names)]
+
+    def _skip(self, choice: Choice, why: str) -> None:
+        if (gap := untested(f"Credentials for {choice.provider}", why)) not in self.gaps:
+            self.gaps.append(gap)
+
+    async def _why_no_trial(self, choice: Choice, client: Client, names: Sequence[str]) -> str:
+        if self._offline:
+            return "--offline"
+        if choice.provider not in _REMOVES_EXACTLY or not client.capabilities.can_delete:
+            return "it has no call that is sure to change nothing"
+        if text_at(choice.config, "auth", "kubernetes", "serviceAccountRef", "name"):
+            return "they are a token that only the controller asks for"
+        if not names:
+            return "no Certificate shows a zone to try"
+        # Anyone can make a Deployment that looks like ours, and so choose where a Secret is sent.
+        reads = Right("get", "", "secrets", choice.namespace)
+        if self._settings.provider_endpoints and not await self._identity.may(reads):
+            return "they would go to a --provider-endpoint"
+        return ""
+
+    async def _credential_links(
+        self, choice: Choice, client: Client, settings: Dns01Settings, names: Sequence[str]
+    ) -> Chain:
+        """Removes a value that does not exist, which needs the credentials and changes nothing."""
+        samples = list({".".join(name.split(".")[-2:]): name for name in names}.values())
+        if len(samples) > _DOMAINS_TRIED:
+            self._skip(choice, f"past the first {_DOMAINS_TRIED} domains of a solver")
+        account, links = self._engine.account(client.name, client), []
+        try:
+            for name in samples[:_DOMAINS_TRIED]:
+                link = Link("Credentials", name, State.OK, "the provider takes them")
+                try:
+                    async with asyncio.timeout(_TRIAL_SECONDS):
+                        await self._remove_nothing(account, name, settings)
+                    links.append(link)
+                except Fault as fault:
+                    # The rest may be the fault of this machine's network or resolver.
+                    if self._identity.is_ours or fault.reason in _WRONG_ANYWHERE:
+                        link.detail = ""
+                        links.append(link.fail(fault.reason, fault.message))
+                    else:
+                        self._skip(choice, f"from here: {fault.message}")
+                except (TimeoutError, ValueError):
+                    self._skip(choice, f"no answer for {name}")
+                    break
+        finally:
+            await account.close()
+        return links
+
+    async def _remove_nothing(self, account: Account, name: str, settings: Dns01Settings) -> None:
+        view, value = self._engine.view(settings), secrets.token_urlsafe(32)
+        entry = (await place(view, account, challenge_name(name), value, settings)).entry
+        try:
+            await account.client.remove(entry.zone, [entry.record])
+        except ProviderError as error:
+            raise blocked_by(error) from None
 
     async def _delegation_links(
         self, client: Client, settings: Dns01Settings, names: Sequence[str]

@@ -6,7 +6,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from solvers.diagnosis.chain import Chain, Link, State
+from solvers.diagnosis.chain import Chain, Link, State, walk
+from solvers.diagnosis.preflight.pod_prospects import policy_faults, start_faults
 from solvers.diagnosis.preflight.stand_in import EXAMPLE_HOST, stand_in
 from solvers.diagnosis.reader import Hidden, Reader
 from solvers.diagnosis.remedies import Blanks, add_fixes
@@ -77,7 +78,8 @@ class HttpCheck:
             add_fixes(found, replace(blanks, namespace=namespace))
             made = "pod, Service and route" if way is Way.POD else "Service and route"
             admitted = Link("Dry run", f"in {namespace}", State.OK, made)
-            links += [link for link in found if link.state is not State.OK] or [admitted]
+            unwell = [link for link in walk([found]) if link.state is not State.OK]
+            links += unwell or [admitted]
         return links
 
     def _grant_link(self, way: Way, namespace: str, host: str) -> Link:
@@ -150,7 +152,7 @@ class HttpCheck:
         namespace = manifest["metadata"]["namespace"]
         link = Link(kind.name, f"in {namespace}", State.OK)
         try:
-            await self._reader.api.create(kind, manifest, dry_run=True)
+            admitted = await self._reader.api.create(kind.untyped(), manifest, dry_run=True)
         except ApiError as error:
             if fallback and _FALLS_BACK[kind.name](error):
                 return await self._dry_run(kind, fallback)
@@ -174,6 +176,11 @@ class HttpCheck:
                 link.fail(refusal.reason, cause, State.WARNING)
             elif refusal.reason.is_fault:
                 link.fail(refusal.reason, refusal.message)
+        else:
+            if kind is kinds.POD:
+                # As admitted, so with its ServiceAccount's pull Secrets and its namespace's nodes.
+                faults = await start_faults(self._reader, namespace, admitted.spec)
+                link.branches = [faults + await policy_faults(self._reader, admitted)]
         return link
 
     def _may_blame_stand_in(self, reason: Reason, error: ApiError) -> bool:

@@ -3,14 +3,15 @@
 import json
 import shlex
 
+import msgspec
 import pytest
 import yaml
 
 from solvers.cli.check import command
 from solvers.cli.controller_flags import build_settings
 from solvers.clock import Clock
-from solvers.diagnosis.chain import walk
-from solvers.diagnosis.preflight.survey import check as check_with
+from solvers.diagnosis.chain import Explanation, walk
+from solvers.diagnosis.preflight.readiness import check as check_with
 from tests.charts import CHART, only, render
 from tests.lab.api import b64
 from tests.lab.install import run
@@ -355,3 +356,73 @@ async def test_a_solver_is_not_tried_for_names_that_go_to_another(
 
     await certificate("shop")
     assert verdicts(await eventually(check)) == [("Pod", "broken", "QuotaExceeded")]
+
+
+async def certificate_for(tenant, issuer):
+    spec = {"issuerRef": issuer.reference, "dnsNames": [tenant.host("shop")]}
+    await tenant.create({"kind": "Certificate", "metadata": {"name": "shop"}, "spec": spec})
+
+
+async def test_with_no_flags_it_checks_the_install_that_it_finds(tenant, install, new_issuer):
+    await new_issuer()
+    values = {
+        "watchNamespaces": [tenant.namespace],
+        "clusterResourceNamespace": install.namespace,
+        "imagePullSecrets": [{"name": "registry"}],
+        "solverPodTemplate": {"spec": {"nodeSelector": {"pool": "absent"}}},
+    }
+    deployment = only(render(install.namespace, **values), "Deployment")
+    deployment["spec"]["replicas"] = 0
+    await install.api.create(deployment)
+    deny = {"podSelector": {}, "policyTypes": ["Ingress"]}
+    await tenant.create({"kind": "NetworkPolicy", "metadata": {"name": "deny"}, "spec": deny})
+    try:
+        result = await run("acme-solver", "check", "-o", "json", check=False)
+    finally:
+        await install.api.delete("deployments", "acme-solver")
+
+    chains = msgspec.json.decode(result.stdout, type=Explanation).chains
+    ours = [chain for chain in chains if chain[0].kind != "ClusterIssuer"]
+    assert verdicts(link for link in walk(ours) if link.reason) == [
+        ("Controller", "broken", "NoController"),
+        ("Node", "broken", "PodUnschedulable"),
+        ("Pull Secret", "broken", "ImagePullFailed"),
+        ("NetworkPolicy", "broken", "BackendUnreachable"),
+    ]
+    assert (result.returncode, chains[-1][0].kind) == (1, "Not tested")
+
+
+async def test_wrong_dns_credentials_are_found_and_the_zone_stays_as_it_was(
+    tenant, new_issuer, zones, check
+):
+    issuer = await new_issuer(rfc2136())
+    assert "no Certificate" in (await check(kind="Not tested"))[-1].detail
+    await certificate_for(tenant, issuer)
+    assert [link.state for link in await check(kind="Credentials")] == ["ok"]
+    assert await zones.records(tenant.domain, "TXT") == []
+
+    await tenant.patch(
+        "secrets",
+        "tsig",
+        {"stringData": dict.fromkeys((await tenant.get("secrets", "tsig"))["data"], b64("wrong"))},
+    )
+
+    assert verdicts(await check()) == [("Credentials", "broken", "CredentialsRefused")]
+
+
+async def test_an_issuer_that_the_controller_would_refuse_is_broken(new_issuer, check):
+    issuer = await new_issuer()
+    await issuer.patch({"spec": {"acme": {"caBundle": b64("not PEM"), "server": "ftp://ca.test"}}})
+
+    assert [link.reason for link in await check()] == ["InvalidSetting", "InvalidChallenge"]
+
+
+async def test_a_fault_does_not_fail_the_job_of_a_rollback(tenant, install, new_issuer):
+    await new_issuer(SOLVERS["SecretMissing"])
+    template = ("helm", "template", CHART, "-s", "templates/check.yaml", "--is-upgrade")
+    job = yaml.safe_load((await run(*template, "--set=drain=true,check.enabled=true")).stdout)
+    (container,) = job["spec"]["template"]["spec"]["containers"]
+
+    result = await run("acme-solver", *container["args"], *install.flags())
+
+    assert "SecretMissing" in result.stdout

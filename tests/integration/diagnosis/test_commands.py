@@ -9,6 +9,11 @@ from asyncio.subprocess import PIPE
 
 import pytest
 
+from solvers.diagnosis.explanation import explain
+from solvers.diagnosis.reader import Reader
+from solvers.diagnosis.scene import Options
+from solvers.kube.connection import connect, load_credentials
+from tests.integration.diagnosis.issuance import APPROVED, ISSUING, ORDERED, later, lineage
 from tests.integration.dns01_tools import QUICK
 from tests.lab.api import write_kubeconfig
 from tests.lab.install import run
@@ -57,6 +62,38 @@ async def test_a_tenant_gets_the_cause_and_is_told_what_was_hidden(
     user = f"system:serviceaccount:{tenant.namespace}:default"
     assert audit.requests(user=user)
     assert audit.writes(user=user) == []
+
+
+async def test_a_tenant_gets_the_cause_that_lies_in_a_cluster_issuer(tenant, tenants_kubeconfig):
+    offers = [{"type": "dns-01", "url": "https://ca.test/1", "token": "t"}]
+    authorization = {"url": "https://ca.test/a", "identifier": tenant.domain, "wildcard": True}
+    placed = {"state": "pending", "url": "https://ca.test/o"}
+    placed["authorizations"] = [authorization | {"challenges": offers}]
+    order = await lineage(tenant, "shared", *ORDERED, placed, name=tenant.host("*"))
+    absent = {"type": "Ready", "status": "False", "message": 'Referenced "ClusterIssuer" not found'}
+    await lineage(tenant, "absent", ISSUING, {"conditions": [APPROVED, absent]}, called="blog")
+    for name in ("shop", "blog"):
+        await tenant.patch("certificates", name, {"spec": {"issuerRef": {"kind": "ClusterIssuer"}}})
+
+    async def reason(name, waited=0):
+        async with connect(await load_credentials(str(tenants_kubeconfig))) as transport:
+            found = await explain(
+                Reader(transport), tenant.namespace, name, Options(offline=True), later(waited)
+            )
+        return found.reason
+
+    assert await reason("blog") == "IssuerNotFound"
+    assert await reason("shop", waited=-60) is None
+    assert await reason("shop", waited=120) == "NoMatchingSolver"
+
+    rules = (await tenant.get("roles", "reader"))["rules"]
+    rules.append({"apiGroups": [""], "resources": ["events"], "verbs": ["list"]})
+    await tenant.patch("roles", "reader", {"rules": rules})
+    event = {"kind": "Event", "metadata": {"name": "a"}, "type": "Warning", "reason": "Solver"}
+    event["message"] = "Failed to determine a solver: no configured challenge solvers can be used"
+    event["involvedObject"] = {"namespace": tenant.namespace, "uid": order["metadata"]["uid"]}
+    await tenant.create(event)
+    assert await eventually(lambda: reason("shop", waited=-60)) == "NoMatchingSolver"
 
 
 async def test_in_a_pipe_both_commands_are_plain_and_uncut(stuck, tenant, tmp_path):

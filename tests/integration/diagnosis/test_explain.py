@@ -2,46 +2,22 @@
 
 import pytest
 
+from solvers.diagnosis.board import Board
 from solvers.diagnosis.chain import walk
 from solvers.diagnosis.subjects import NotFound
-from tests.clocks import SkippingClock
+from solvers.model.text import timestamp
+from tests.integration.diagnosis.issuance import APPROVED, ISSUING, ORDERED, later, lineage
+from tests.integration.pairing.tools import path_to, rule, users_ingress
 from tests.lab.api import owner_reference
 from tests.lab.cert_manager import WITHOUT_CHALLENGES
+from tests.lab.install import run
 from tests.lab.issuer import http01, rfc2136
 from tests.lab.layout import spare_address
 from tests.lab.waiting import eventually
 
-APPROVED = {"type": "Approved", "status": "True"}
-ISSUING = {"conditions": [{"type": "Issuing", "status": "True"}]}
-
-
-def later(seconds):
-    clock = SkippingClock()
-    clock.skip(seconds)
-    return clock
-
 
 def states(explanation):
     return [f"{link.kind} {link.state}" for link in walk(explanation.chains)]
-
-
-async def lineage(tenant, issuer_name, *statuses, name=None, called="shop"):
-    """A Certificate, its CertificateRequest and its Order, as far as there are statuses."""
-    owners, kinds = [], ("Certificate", "CertificateRequest", "Order")
-    for number, (kind, status) in enumerate(zip(kinds, statuses, strict=False)):
-        spec = {"issuerRef": {"name": issuer_name}}
-        if kind != "CertificateRequest":
-            spec["dnsNames"] = [name or tenant.host("shop")]
-        metadata = {
-            "name": called + "-1" * number,
-            "ownerReferences": owners,
-            "annotations": {"cert-manager.io/certificate-name": called},
-        }
-        made = await tenant.create(
-            {"kind": kind, "metadata": metadata, "spec": spec, "status": status}
-        )
-        owners = [owner_reference(made)]
-    return made
 
 
 async def test_any_link_or_the_domain_leads_to_the_whole_chain(tenant, issuer, embed, explain):
@@ -75,6 +51,29 @@ async def test_any_link_or_the_domain_leads_to_the_whole_chain(tenant, issuer, e
         await explain("order/shop")
 
 
+async def test_a_stuck_challenges_cause_is_one_event_on_its_certificate(
+    tenant, install, issuer, embed, audit
+):
+    request = await lineage(tenant, issuer.name, ISSUING, {"conditions": [APPROVED]})
+    absent = http01(podTemplate={"spec": {"priorityClassName": "absent"}})
+    healthy, stuck = await issuer.order(), await issuer.order(*tenant.hosts(3), solver=absent)
+    for order in (healthy, stuck):
+        owned = {"metadata": {"ownerReferences": [owner_reference(request)]}}
+        await tenant.patch("orders", order.name, owned)
+    await embed()
+    await healthy.valid()
+
+    async def events():
+        found = await tenant.events("AdmissionDenied")
+        assert len(found) == 4
+        return [each for each in found if each["involvedObject"]["kind"] == "Certificate"]
+
+    (event,) = await eventually(events)
+    described = await run("kubectl", "-n", tenant.namespace, "describe", "certificate", "shop")
+    assert event["message"] in described.stdout and "PriorityClass" in event["message"]
+    assert len(audit.requests("certificaterequests", user=install.user, verb="get")) == 1
+
+
 async def test_a_dns_challenge_shows_its_zone_record_and_servers(
     tenant, new_issuer, embed, explain
 ):
@@ -102,7 +101,6 @@ RATE_LIMIT = (
 REJECTED = "Failed to create Order: 400 urn:ietf:params:acme:error:rejectedIdentifier: no"
 DENIED = {"type": "Denied", "status": "True", "reason": "policy", "message": "not this team's name"}
 FAILED = {"type": "Ready", "status": "False", "reason": "Failed", "message": "cannot decode it"}
-ORDERED = (ISSUING, {"conditions": [APPROVED]})
 BEFORE_A_CHALLENGE = {
     "a rate limit": (
         (*ORDERED, {"state": "errored", "reason": RATE_LIMIT}),
@@ -166,6 +164,50 @@ async def test_an_issuer_that_cannot_serve_an_order_is_named(tenant, issuer, exp
 
     await tenant.delete("issuers", issuer.name)
     assert (await explain("shop")).reason == "IssuerNotFound"
+
+
+async def test_an_ingress_or_gateway_leads_to_its_certificates(tenant, issuer, explain):
+    for name in ("shop", "blog", "other"):
+        await lineage(tenant, issuer.name, ISSUING, called=name)
+        await tenant.patch("certificates", name, {"spec": {"secretName": f"{name}-tls"}})
+    site = users_ingress(rule(tenant.host("www"), path_to("web")))
+    await tenant.create(site)
+    with pytest.raises(NotFound, match="Ingress site has no Certificate"):
+        await explain("ingress/site")
+    secrets = [{"secretName": "shop-tls"}, {"secretName": "blog-tls"}]
+    await tenant.patch("ingresses", "site", {"spec": {"tls": secrets}})
+    listener = {"name": "a", "port": 443, "protocol": "HTTPS"}
+    listener["tls"] = {"certificateRefs": [{"name": "shop-tls"}]}
+    spec = {"gatewayClassName": "none", "listeners": [listener]}
+    await tenant.create({"kind": "Gateway", "metadata": {"name": "edge"}, "spec": spec})
+
+    async def heads(name):
+        return [chain[0].name.partition("/")[2] for chain in (await explain(name)).chains]
+
+    assert await heads("ingress/site") == ["blog", "shop"]
+    assert await heads("gateway/edge") == ["shop"]
+
+
+async def test_status_lists_certificates_that_are_stuck_without_a_challenge(
+    tenant, issuer, new_reader
+):
+    clock = later(120)
+    for name, days in (("late", 20.5), ("soon", 3.5)):
+        renewing = ISSUING | {"notAfter": timestamp(clock.now() + days * 86400)}
+        await lineage(tenant, issuer.name, renewing, {"conditions": [DENIED]}, called=name)
+    await lineage(tenant, "absent", ISSUING, {"conditions": [APPROVED]}, called="new")
+    ready = {"conditions": [{"type": "Ready", "status": "True"}]}
+    await lineage(tenant, "absent", ready, called="issued")
+    board = Board(new_reader(), tenant.namespace, clock)
+
+    await board.load()
+
+    assert [(row.name, row.reason, row.days_to_expiry) for row in board.rows()] == [
+        ("new", "IssuerNotFound", None),
+        ("soon", "RequestNotApproved", 3),
+        ("late", "RequestNotApproved", 20),
+    ]
+    assert "expires in 3 days" in board.rows()[1].message
 
 
 async def test_an_issued_certificate_is_not_broken_by_its_past(tenant, issuer, explain):
@@ -241,6 +283,17 @@ async def test_progress_from_a_controller_that_is_gone_is_not_taken_for_work(
     )
 
     assert (await explain(order.name, later(120))).reason == "NoController"
+
+
+async def test_a_challenge_that_a_drain_leaves_to_nobody_is_named(
+    issuer, embed, explain, monkeypatch
+):
+    await embed("--drain", elect=True)
+    order = await issuer.order()
+    assert (await explain(order.name)).reason is None
+
+    monkeypatch.setattr("solvers.diagnosis.controllers.PATIENCE", -5)
+    assert (await explain(order.name)).reason == "Draining"
 
 
 async def test_a_native_only_install_is_not_taken_for_a_challenges_controller(

@@ -1,6 +1,7 @@
 """`--drain` hands everything back, and several installs keep out of each other's way."""
 
 import asyncio
+import re
 
 import pytest
 
@@ -38,7 +39,7 @@ async def test_a_drain_removes_all_that_was_presented_resets_the_flags_and_exits
     for order in orders:
         await presented(order)
     await running.stop()
-    orders.append(await issuer.order())
+    untouched = await issuer.order()
     mark = audit.mark()
 
     draining = await install.start("--drain", wait=False)
@@ -53,12 +54,33 @@ async def test_a_drain_removes_all_that_was_presented_resets_the_flags_and_exits
         assert flags(status) == ("pending", False, False)
         assert status["reason"].startswith("Draining")
         assert await order.at_ca() == ["pending"]
+    assert not await untouched.status()
 
     # Ending the drain takes the work up again.
     await let_go(tenant, issuer.name)
     await embed()
-    for order in orders:
+    for order in (*orders, untouched):
         await order.valid()
+
+
+async def test_a_drain_after_a_crash_says_what_it_waits_for_and_how_long(
+    install, embed, new_issuer
+):
+    running = await embed(elect=True)
+    order = await (await new_issuer(rfc2136(), annotations=held())).order()
+    await presented(order)
+    await running.crash()
+
+    draining = await embed("--drain")
+
+    async def events():
+        return [each for each in await install.api.list("events") if each["reason"] == "Settling"]
+
+    (event,) = await eventually(events)
+    name = order.challenge["metadata"]["name"]
+    assert re.search(rf"waits for \S+/{name} for 1[0-8]\d s.*late write", event["message"])
+    assert (await order.status())["reason"].startswith("Draining")
+    await draining.until(draining.controller.drained.is_set, step=30)
 
 
 async def test_a_drain_lets_an_accepted_challenge_finish(
@@ -81,14 +103,16 @@ async def test_a_drain_lets_an_accepted_challenge_finish(
     assert len(ca_proxy.seen("accept")) == 1
 
 
-async def test_a_drain_leaves_alone_what_cert_manager_still_holds(
-    tenant, install, embed, issuer, audit
-):
+async def test_a_drain_leaves_alone_what_is_cert_managers(tenant, install, embed, issuer, audit):
     order = await issuer.order()
     await Seeder(tenant, order.challenge).pod(NO_SUCH_IMAGE)
     await leave_as_cert_manager(tenant, order.challenge)
     draining = await embed("--drain")
-    await draining.pass_time(120, step=30)
+    new = await issuer.order()
+    await draining.pass_time(60, step=30)
+    await write_as_cert_manager(tenant, new.challenge, processing=True)
+    await draining.pass_time(60, step=30)
+    assert not draining.metric("acme_solver_standing_down")
     assert draining.controller.drained.is_set()
     assert not audit.writes(user=install.user)
 

@@ -11,7 +11,7 @@ from solvers.model.outcomes import Failing, Waiting
 from solvers.model.reasons import Reason
 from solvers.model.resources import ChallengeStatus
 from solvers.model.stage import Report, status_changes
-from solvers.rules import accept, status
+from solvers.rules import accept, refusals, status
 from solvers.rules.memory import Display, Memory
 from tests.unit.rules.given import CHALLENGE, NOW, challenge, did, gist, observed, table
 
@@ -82,3 +82,28 @@ def test_the_metrics_and_the_commands_agree_on_every_reason(source, age):
         fields = {name: getattr(written, name) for name in written.__struct_fields__}
         listed = progress_of(challenge(fields, source=source, created=before.created), NOW.wall)
         assert (listed.stage, listed.reason) == (counted.stage, counted.reason)
+
+
+def quota(used, limited=4):
+    figures = f"requested: pods=1, used: pods={used}, limited: pods={limited}"
+    return Failing.of(refusals.explain_refusal(ApiError(403, f"exceeded quota: q, {figures}")))
+
+
+@table(
+    {
+        "new usage waits": (quota(5), 10, 0, False),
+        "for ten minutes": (quota(5), 700, 600, True),
+        "or as long as the challenge was old": (quota(5), 7000, 3000, False),
+        "and no longer": (quota(5), 7000, 3500, True),
+        "a new allowance does not wait": (quota(4, limited=2), 10, 0, True),
+    }
+)
+def test_a_quotas_figures_are_shown_at_a_falling_rate(case):
+    outcome, age, behind, is_written = case
+    assert "used: pods=4, limited: pods=4" in quota(4).message
+    said = {"state": "pending", "reason": f"QuotaExceeded: {quota(4).message}", "processing": True}
+    display = Display(behind_since=NOW.steady - behind, announced={outcome.reason})
+
+    writes = shown(outcome, display, challenges=(challenge(said, created=NOW.wall - age),))[1]
+
+    assert bool(writes) == is_written

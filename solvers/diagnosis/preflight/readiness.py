@@ -2,20 +2,22 @@
 
 import asyncio
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import msgspec
 
-from solvers.acme.registration import read_key
+from solvers.acme.registration import connect, read_key
+from solvers.acme.wire import HttpsWire
 from solvers.clock import Clock
-from solvers.diagnosis.chain import Chain, Explanation, Link, State, first_broken
-from solvers.diagnosis.controllers import is_leading
+from solvers.diagnosis.chain import Chain, Explanation, Link, State, first_broken, untested
+from solvers.diagnosis.controllers import leading_leases
 from solvers.diagnosis.issuance import GROUP, issuer_in, kubectl_reference
 from solvers.diagnosis.preflight.cert_manager import cert_manager_links, find_cert_manager
 from solvers.diagnosis.preflight.dns import DnsCheck
 from solvers.diagnosis.preflight.http import HttpCheck
 from solvers.diagnosis.preflight.identity import Identity
+from solvers.diagnosis.preflight.installations import Installation, controller_link
 from solvers.diagnosis.preflight.secret_links import secret_link
 from solvers.diagnosis.preflight.stand_in import EXAMPLE_HOST, stand_in
 from solvers.diagnosis.reader import CERTIFICATE, ISSUERS, Hidden, Reader
@@ -33,6 +35,9 @@ from solvers.model.settings import Settings
 from solvers.rules.selection import pick_solver
 
 _ISSUERS_AT_ONCE = 8
+_THE_WAY_IN = untested(
+    "What the CA will see", "each name's DNS, CAA and port 80: run acme-solver rehearse"
+)
 
 
 class _Use(NamedTuple):
@@ -41,17 +46,30 @@ class _Use(NamedTuple):
 
 
 async def check(
-    reader: Reader, settings: Settings, service_account: str, clock: Clock
+    reader: Reader,
+    settings: Settings,
+    service_account: str,
+    clock: Clock,
+    found: Installation | None = None,
+    *,
+    offline: bool = False,
 ) -> Explanation:
     """Raises `ApiError` if the user may list no issuers."""
-    identity = await Identity.find(reader, settings.lease_namespace, service_account)
-    chains = [[await identity.own_link(settings)]]
+    home = found.namespace if found else settings.lease_namespace
+    identity = await Identity.find(reader, home, service_account)
+    chains, gaps = [[await identity.own_link(settings)]], [_THE_WAY_IN]
+    if found:
+        chains[0].insert(0, await controller_link(reader, found, clock.now(), identity.is_ours))
+    if not (found and found.deployment):
+        why = "no Deployment of it is in sight, so flags that you did not give are defaults"
+        gaps.insert(0, untested("The controller's flags", why))
     if Source.CERT_MANAGER in settings.sources:
         cert_manager = await find_cert_manager(reader, settings.cluster_resource_namespace)
-        running = await is_leading(reader, settings.lease_namespace, clock.now())
+        running = bool(await leading_leases(reader, settings.lease_namespace, clock.now()))
         chains[0] += cert_manager_links(cert_manager, settings, running)
         issuers, certificates = await _inventory(reader, settings)
-        dns = DnsCheck(identity, settings, cert_manager.account_annotations if cert_manager else {})
+        theirs = cert_manager.account_annotations if cert_manager else {}
+        dns = DnsCheck(identity, settings, theirs, offline)
         survey = _Survey(identity, settings, certificates, HttpCheck(reader, settings), dns)
         turns = asyncio.Semaphore(_ISSUERS_AT_ONCE)
 
@@ -63,10 +81,11 @@ async def check(
             chains += await asyncio.gather(*map(chain_of, issuers))
         finally:
             await dns.close()
+        gaps += dns.gaps
         if not issuers:
             chains.append([Link("Issuer", "", State.OK, "there is no ACME issuer to check")])
     add_fixes(chains[0], Blanks(settings.lease_namespace, settings.lease_namespace))
-    return Explanation.of(chains, sorted(reader.hidden))
+    return Explanation.of([*chains, gaps], sorted(reader.hidden))
 
 
 async def _inventory(reader: Reader, settings: Settings) -> tuple[list[Untyped], list[Untyped]]:
@@ -143,6 +162,7 @@ class _Survey:
         if link.state is State.OK:
             try:
                 await read_key(Secrets(self.identity.reader.api), issuer)
+                await connect(issuer, HttpsWire).close()
             except Fault as fault:
                 link.fail(fault.reason, fault.message)
         return link
@@ -154,6 +174,8 @@ class _Survey:
         links: Chain = []
         try:
             challenge = stand_in(_type_of(solver), solver, issuer.resource_namespace)
+            if acme := issuer.object and issuer.object.spec.acme:
+                challenge = replace(challenge, url=acme.server, authorization_url=acme.server)
             challenge.validate()
             if challenge.type is Type.DNS01:
                 names = sorted({name.removeprefix("*.") for _, name in uses})
