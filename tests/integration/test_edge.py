@@ -7,17 +7,22 @@ import ssl
 import subprocess
 import sys
 import textwrap
+from base64 import urlsafe_b64decode
+from contextlib import AsyncExitStack
 
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
+from solvers.acme.jws import AccountKey
+from solvers.acme.wire import HttpsWire
 from solvers.kube import kinds
 from solvers.kube.api import Api
 from solvers.kube.connection import connect, load_credentials
 from solvers.kube.errors import ApiError
+from tests.lab import pki
 from tests.lab.api import b64
-from tests.lab.layout import NODE_IP, lab_file, spare_address
+from tests.lab.layout import CA_URL, NODE_IP, lab_file, spare_address
 
 
 async def namespaces_seen_with(tmp_path, cluster=None, user=None):
@@ -77,6 +82,38 @@ async def test_no_proxy_exempts_the_api_server_the_ca_and_the_self_check(tenant,
     variables = {"HTTP_PROXY": dead, "HTTPS_PROXY": dead, "NO_PROXY": "10.0.0.0/8,*.example.test"}
     await install.start(env=variables)
     await (await issuer.order()).valid()
+
+
+async def test_a_ca_at_an_http_url_is_used(embed, issuer):
+    key = AccountKey(pki.key_pem(issuer.account.key))
+
+    async def in_the_clear(request):
+        """Pebble speaks only TLS and wants https:// in what is signed, so this signs anew."""
+        url, body = CA_URL + request.path, None
+        if request.method == "POST":
+            jws = await request.json()
+            header, payload = (
+                urlsafe_b64decode(jws[part] + "==") for part in ("protected", "payload")
+            )
+            assert json.loads(header)["url"] == plain + request.path
+            body = key.sign(issuer.account.url, url, json.loads(header)["nonce"], payload)
+        reply = await wire.send(request.method, url, body)
+        nonce = {"Replay-Nonce": reply.headers.get("Replay-Nonce", "")}
+        body = reply.body.replace(CA_URL.encode(), plain.encode())
+        return web.Response(status=reply.status, body=body, headers=nonce)
+
+    async with AsyncExitStack() as stack:
+        wire = HttpsWire(pki.ca_pem(), skip_verify=False)
+        stack.push_async_callback(wire.close)
+        server = await stack.enter_async_context(RawTestServer(in_the_clear, host="127.0.0.1"))
+        plain = f"http://127.0.0.1:{server.port}"
+        await issuer.patch({"spec": {"acme": {"server": f"{plain}/dir"}}})
+        order = await issuer.order(create=False)
+        for field in ("url", "authorizationURL"):
+            order.challenge["spec"][field] = order.challenge["spec"][field].replace(CA_URL, plain)
+        await embed()
+        await order.create_challenges()
+        await order.valid()
 
 
 async def in_own_network_files(tmp_path, resolv_conf, hosts, program):

@@ -16,6 +16,8 @@ from solvers.kube.errors import ApiError
 from solvers.kube.trimming import CUT
 from solvers.net.tenant import TENANT
 from tests.clocks import SkippingClock
+from tests.integration.dns01_tools import no_leases
+from tests.lab.issuer import rfc2136
 from tests.lab.waiting import eventually
 
 SOLVER = {"acme.cert-manager.io/http01-solver": "true"}
@@ -131,6 +133,20 @@ async def test_an_api_server_that_is_away_is_blindness(tenant, api_proxy, look):
     await skipping_until(cluster, lambda: cluster.synced)
 
 
+async def test_readyz_fails_while_blind_and_names_no_tenant(tenant, install, api_proxy):
+    controller = await install.start(via=api_proxy)
+    outage = api_proxy.reply("* services", 503, times=None)
+
+    async def unready():
+        api_proxy.drop_watches("services")
+        status, text = await controller.get("/readyz")
+        return status == 503 and text
+
+    assert await eventually(unready) == "cannot watch services; the log says why\n"
+    outage.cancel()
+    await controller.ready()
+
+
 async def test_a_lost_right_keeps_what_was_seen_and_is_named(tenant, install, look):
     await tenant.create(service(tenant, "kept"))
     cluster = await look()
@@ -198,3 +214,23 @@ async def test_calls_that_hang_in_one_namespace_delay_no_other(
     assert hold.hits == 32
     hold.release()
     assert len(await asyncio.gather(*stuck)) == 60
+
+
+async def test_a_live_txt_value_outlasts_a_lost_right_but_not_its_namespace(
+    api, tenant, install, new_issuer, zones, embed
+):
+    running = await embed()
+    patient = {"acme-solver.io/dns01-settle-time": "1h"}
+    issuer = await new_issuer(rfc2136(), annotations=patient, secrets_in=install.namespace)
+    record = f"_acme-challenge.{(await issuer.order()).names[0]}"
+    value = await eventually(lambda: zones.lookup(record))
+
+    await tenant.delete("rolebindings")
+    await running.until(lambda: not running.controller.ready, step=10)
+    await running.pass_time(300, step=30)
+    assert await zones.lookup(record) == value and await install.leases()
+
+    await api.delete("namespaces", tenant.namespace)
+    await running.until(lambda: no_leases(install), step=10)
+    await running.until(lambda: running.controller.ready, step=10)
+    assert not await zones.lookup(record)
