@@ -1,7 +1,7 @@
 """The controller's view of the cluster: its caches, kept warm on leader and standby alike."""
 
 import asyncio
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from solvers.clock import Clock
@@ -91,6 +91,7 @@ class Cluster:
         if not settings.rehearse_only:
             optional.append(self.rehearsals)
         # A right that is missing in one namespace must not keep the others from starting.
+        self._watched = watched
         self._watches = [
             Watch(
                 api,
@@ -129,19 +130,23 @@ class Cluster:
 
     def is_gone(self, namespace: str) -> bool:
         """For a watched namespace that has taken our rights with it: a 403 there means gone."""
-        return any(namespace in watch.cache.gone_namespaces for watch in self._watches)
+        return any(namespace in cache.gone_namespaces for cache in self._watched)
 
     async def watch(self) -> None:
         async with asyncio.TaskGroup() as group:
             for watch in self._watches:
                 group.create_task(watch.run())
 
-    def find_challenges(self, term: str) -> list[Challenge]:
-        """By key, UID or `issuer_term`, oldest first. A trial is found by its key alone."""
+    def find_challenges(self, term: str, known: Sequence[Challenge] = ()) -> list[Challenge]:
+        """By key, UID or `issuer_term`, oldest first. A trial is found by its key alone.
+
+        An object that has not changed since one of `known` was read from it is not read again.
+        """
         if trial := self.trials.running.get(term):
             return [trial]
         found = (
-            sources.read_challenge(source, obj)
+            next((c for c in known if c.status is obj.status), None)
+            or sources.read_challenge(source, obj)
             for source, cache in self.challenges.items()
             for obj in cache.find(term)
         )

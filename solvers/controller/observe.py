@@ -35,12 +35,18 @@ class Observer:
         self._dns01 = dns01
         self._responder = responder
         self._rival = rival
+        # A round makes many passes over the same challenges.
+        self._read: dict[str, tuple[Challenge, ...]] = {}
+
+    def end_round(self, key: str) -> None:
+        self._read.pop(key, None)
 
     def observe(
         self, key: str, memory: Memory, results: tuple[Result, ...], woken: bool
     ) -> Observed:
         cluster, settings = self._cluster, self._term.settings
-        challenges = tuple(cluster.find_challenges(key))
+        challenges = tuple(cluster.find_challenges(key, self._read.get(key, ())))
+        self._read[key] = challenges
         journal = lease_fault = None
         if lease := self._term.leases.get(key):
             try:

@@ -50,6 +50,7 @@ class Rounds:
         now = self._clock.now()
         for key, memory in self._memories.items():
             seen = self._observer.observe(key, memory, (), woken=False)
+            self._observer.end_round(key)
             yield from status.unfinished(seen, memory, now)
 
     async def _round(self, key: str) -> float | None:
@@ -110,6 +111,7 @@ class Rounds:
         return Result(action, value, error, began, self._clock.monotonic())
 
     def _end(self, key: str, decision: Decision) -> float | None:
+        self._observer.end_round(key)
         self._term.cluster.trials.note(key, decision.outcome)
         if isinstance(decision.outcome, Done):
             del self._memories[key]
