@@ -14,23 +14,11 @@ from solvers.acme.jws import AccountKey
 from solvers.acme.replies import read_authorization, read_problem, read_retry_after
 from solvers.acme.wire import Check, NoReply, Reply, Wire
 from solvers.clock import Clock
+from solvers.model import limits
 from solvers.model.authorization import Authorization, CaError
 from solvers.model.reasons import Reason
 from solvers.model.text import timestamp
 from solvers.net.tenant import Slots
-
-# Let's Encrypt allows a burst of ten requests for a nonce. Two are kept for namespaces with none.
-_CA_CALLS = {"shared": 6, "own": 1, "most": 8}
-# To hosts that only a Challenge names. They are apart, so that they take nothing from the CA's.
-_FOREIGN_CA_CALLS = {"shared": 4, "own": 1, "most": 64}
-# Pebble can be told to refuse half of all nonces.
-_NONCE_ATTEMPTS = 8
-# Enough for a vanity name, a scheme and a trailing slash.
-_DIRECTORY_REDIRECTS = 3
-# For a rate limit that names no time.
-_UNTIMED_RATE_LIMIT = 60.0
-# More than are ever between their accept and their verdict.
-_ACCEPTS_REMEMBERED = 4096
 
 
 class _Directory(msgspec.Struct, rename="camel"):
@@ -54,9 +42,9 @@ class AcmeClient:
         self._account_url = account_url
         self._clock = clock
         self._count = count
-        self._slots = Slots(**_CA_CALLS)
-        self._foreign_slots = Slots(**_FOREIGN_CA_CALLS)
-        self._nonces: deque[str] = deque(maxlen=_CA_CALLS["most"] * 2)
+        self._slots = Slots(**limits.CA_CALLS)
+        self._foreign_slots = Slots(**limits.FOREIGN_CA_CALLS)
+        self._nonces: deque[str] = deque(maxlen=limits.CA_CALLS["most"] * 2)
         self._nonce_url = ""
         self._pause: tuple[float, Reason, str] | None = None
         self._accepted: OrderedDict[str, None] = OrderedDict()
@@ -95,7 +83,7 @@ class AcmeClient:
                 if reply.status != 409 or read_problem(reply).kind != "conflict":
                     self._require_success(reply)
                 self._accepted[url] = None
-        if len(self._accepted) > _ACCEPTS_REMEMBERED:
+        if len(self._accepted) > limits.ACCEPTS_REMEMBERED:
             self._accepted.popitem(last=False)
 
     def allow_another_accept(self, url: str) -> None:
@@ -126,7 +114,7 @@ class AcmeClient:
 
         at_ca = self._is_ca(url)
         async with (self._slots if at_ca else self._foreign_slots).slot(urgent=call == "accept"):
-            for _ in range(_NONCE_ATTEMPTS):
+            for _ in range(limits.NONCE_ATTEMPTS):
                 self._respect_pause()
                 nonce = nonce or (self._nonces.pop() if self._nonces else await self._new_nonce())
                 body = self.key.sign(self._account_url, url, nonce, payload)
@@ -145,7 +133,7 @@ class AcmeClient:
             reply = await self._send("directory", "GET", self._directory_url)
             # Followed here, so that no hop leaves HTTPS.
             url = self._directory_url
-            for _ in range(_DIRECTORY_REDIRECTS):
+            for _ in range(limits.DIRECTORY_REDIRECTS):
                 if 300 <= reply.status < 400:
                     url = urljoin(url, reply.headers.get("Location", ""))
                     reply = await self._send("directory", "GET", url)
@@ -188,7 +176,7 @@ class AcmeClient:
 
         wait = read_retry_after(reply, self._clock.now())
         if limited:
-            wait = _UNTIMED_RATE_LIMIT if wait is None else max(wait, 1.0)
+            wait = limits.UNTIMED_RATE_LIMIT if wait is None else max(wait, 1.0)
         if not wait:
             error = _unavailable(_describe(reply))
         else:

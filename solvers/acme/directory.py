@@ -7,12 +7,10 @@ from collections.abc import Callable
 import msgspec
 
 from solvers.acme.wire import HttpsWire, NoReply, Wire
+from solvers.model import limits
 from solvers.model.fields import dig, list_at, text_at
 from solvers.model.reasons import Fault, Reason
 from solvers.model.text import printable
-
-# Shorter than for a challenge's calls, since a person may be waiting.
-_TIMEOUT = 10.0
 
 
 async def caa_identities(
@@ -24,7 +22,7 @@ async def caa_identities(
         bundle = base64.b64decode(text_at(acme, "caBundle"))
         wire = open_wire(bundle, dig(acme, "skipTLSVerify") is True)
         try:
-            reply = await asyncio.wait_for(wire.send("GET", server), _TIMEOUT)
+            reply = await asyncio.wait_for(wire.send("GET", server), limits.DIRECTORY_TIMEOUT)
         finally:
             await wire.close()
         directory = msgspec.json.decode(reply.body) if reply.status == 200 else None

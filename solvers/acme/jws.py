@@ -8,15 +8,14 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import padding, rsa
 
-# An 8192-bit key fits. Checking a much larger one would take minutes of CPU.
-_MAX_PEM_BYTES = 8192
+from solvers.model import limits
 
 
 class AccountKey:
     def __init__(self, pem: bytes) -> None:
         """It takes tens of milliseconds. The ValueError never quotes the key."""
-        if len(pem) > _MAX_PEM_BYTES:
-            raise ValueError(f"is larger than {_MAX_PEM_BYTES} bytes")
+        if len(pem) > limits.ACCOUNT_KEY_BYTES:
+            raise ValueError(f"is larger than {limits.ACCOUNT_KEY_BYTES} bytes")
         try:
             key = serialization.load_pem_private_key(pem, password=None)
         except (ValueError, TypeError, UnsupportedAlgorithm):

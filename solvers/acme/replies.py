@@ -8,12 +8,12 @@ from typing import Any
 import msgspec
 
 from solvers.acme.wire import Reply
+from solvers.model import limits
 from solvers.model.authorization import Authorization
 from solvers.model.challenge import Verdict
 from solvers.model.text import printable
 
 _ERROR_PREFIX = "urn:ietf:params:acme:error:"
-_LONGEST_RETRY_AFTER = 8 * 86400
 _OUTCOMES = {
     "valid": Verdict.VALID,
     "invalid": Verdict.INVALID,
@@ -87,11 +87,11 @@ def read_retry_after(reply: Reply, now: float) -> float | None:
     """Seconds from now. The header holds either seconds or a date."""
     text = reply.headers.get("Retry-After", "").strip()
     if text.isascii() and text.isdigit():
-        return min(float(text), _LONGEST_RETRY_AFTER)
+        return min(float(text), limits.LONGEST_RETRY_AFTER)
     if (date := _http_date(text)) is None:
         return None
     ca_now = _http_date(reply.headers.get("Date")) or now
-    return min(max(date - ca_now, 0.0), _LONGEST_RETRY_AFTER)
+    return min(max(date - ca_now, 0.0), limits.LONGEST_RETRY_AFTER)
 
 
 def _problem(document: object) -> Problem:

@@ -12,12 +12,11 @@ from aiohttp.connector import Connection
 from providers.net import tls
 from providers.net.proxies import proxy_for
 from providers.net.sessions import open_session
+from solvers.model import limits
 
 Check = Callable[[], None]
 
 _BEFORE_SENDING: ContextVar[Check | None] = ContextVar("before_sending")
-# An authorization takes a kilobyte or two.
-_MAX_BODY_BYTES = 1 << 20
 # Let's Encrypt can take many seconds under load.
 _TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=10)
 
@@ -85,7 +84,7 @@ class HttpsWire:
                 content = bytearray()
                 async for chunk in reply.content.iter_any():
                     content += chunk
-                    if len(content) > _MAX_BODY_BYTES:
+                    if len(content) > limits.CA_REPLY_BYTES:
                         raise NoReply("its answer is larger than 1 MiB")
                 return Reply(reply.status, reply.headers, bytes(content))
         except aiohttp.ClientConnectorCertificateError:

@@ -7,11 +7,10 @@ from solvers.acme.client import AcmeClient
 from solvers.acme.jws import AccountKey
 from solvers.acme.registration import OpenWire, connect, read_key
 from solvers.controller.term import Term
+from solvers.model import limits
 from solvers.model.issuer import Issuer, registration
 from solvers.model.reasons import Fault, Reason
 from solvers.model.resources import AcmeSpec, AcmeStatus
-
-_IDLE_LIFETIME = 3600.0
 
 
 @dataclass(slots=True)
@@ -50,7 +49,7 @@ class Accounts:
                 account.made_from = made_from
                 if old:
                     await old.close()
-                await self._close(idle_since=asked_at - _IDLE_LIFETIME)
+                await self._close(idle_since=asked_at - limits.IDLE_ACME_ACCOUNT_KEPT)
             account.client.key, account.doubted = key, False
             return account.client
 

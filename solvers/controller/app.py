@@ -41,7 +41,6 @@ from solvers.model.resources import ChallengeObject
 from solvers.model.settings import Settings
 from solvers.race import race
 from solvers.rules.admission import inherited_place
-from solvers.rules.record import LATE_WRITE_LANDS_WITHIN
 
 log = structlog.get_logger()
 
@@ -119,7 +118,7 @@ class Controller:
                 finished = await race(self._election.hold(), self._lead(unclean_takeover=not clean))
                 # The next leader must also hear of calls that the one before us left under way.
                 clean = finished and (
-                    clean or self._clock.monotonic() - began > LATE_WRITE_LANDS_WITHIN
+                    clean or self._clock.monotonic() - began > limits.LATE_WRITE_LANDS_WITHIN
                 )
             if self._stopping.is_set():
                 await self._election.resign(clean=bool(clean))

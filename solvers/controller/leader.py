@@ -13,6 +13,7 @@ from solvers.clock import Clock
 from solvers.kube import kinds
 from solvers.kube.api import Api
 from solvers.kube.errors import ApiError, Conflict
+from solvers.model import limits
 from solvers.model.challenge import INSTALL_LABEL
 from solvers.model.leader_notices import (
     DRAINING_ANNOTATION,
@@ -24,7 +25,6 @@ from solvers.model.settings import Settings
 
 log = structlog.get_logger()
 
-_STANDBY_POLL = 1.0
 _UNCLEAN = "acme-solver.io/calls-cut-short"
 
 
@@ -82,7 +82,7 @@ class Election:
                 if error.message != complaint:
                     complaint = error.message
                     log.warning("Cannot take part in the leader election", cause=complaint)
-            await self._clock.sleep(min(_STANDBY_POLL, self._settings.retry_period))
+            await self._clock.sleep(min(limits.STANDBY_POLL, self._settings.retry_period))
 
     async def hold(self) -> None:
         """Renew the Lease. Returns when that has failed for too long, or another holds it."""

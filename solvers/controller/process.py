@@ -16,10 +16,9 @@ from solvers.controller.cluster import Cluster
 from solvers.http01.listener import Listener
 from solvers.http01.sockets import listen
 from solvers.kube.connection import Credentials, connect
+from solvers.model import limits
 from solvers.model.settings import Settings
 from solvers.net import open_files
-
-_MAX_CONNECTIONS = 128
 
 
 async def run(settings: Settings, credentials: Credentials, host: str, port: int) -> None:
@@ -30,7 +29,7 @@ async def run(settings: Settings, credentials: Credentials, host: str, port: int
         controller = Controller(settings, transport, election_transport, Clock())
         ProcessCollector(registry=controller.metrics.registry)
         if port:
-            listener = Listener(partial(_answer, controller), _MAX_CONNECTIONS)
+            listener = Listener(partial(_answer, controller), limits.METRICS_CONNECTIONS)
             stack.push_async_callback(listener.stop, 0.1)
             await listener.start(listen(host, port))
         for number in (signal.SIGTERM, signal.SIGINT):

@@ -27,15 +27,6 @@ from solvers.rules.backoff import doubling
 
 ResultT = TypeVar("ResultT")
 
-_QUIET = 0.02
-_PACED_QUIET_PER_RECORD = 0.1
-_MAX_PACED_QUIET = 2.5
-_WINDOW_IN_QUIETS = 4
-_MAX_WINDOW = 20.0
-_BURST_ENDS_AFTER = 15.0
-_THROTTLED_TRIES = 4
-_MAX_PAUSE_IN_PLACE = 10.0
-
 
 @dataclass(slots=True)
 class Change:
@@ -96,7 +87,7 @@ class Account:
         self, action: Verb, zone: str, record: TxtRecord, batch_limit: int | None = None
     ) -> Job:
         now = self._clock.monotonic()
-        in_burst = now - self._last_queued < _BURST_ENDS_AFTER
+        in_burst = now - self._last_queued < limits.BURST_ENDS_AFTER
         self._burst_size = self._burst_size + 1 if in_burst else 1
         self._last_queued = now
         pending, tenant = self._zones.setdefault(zone, _Zone()), TENANT.get()
@@ -174,12 +165,13 @@ class Account:
         """Records arrive one by one. The larger the burst, the longer a paced account gathers."""
         if len(jobs) >= size:
             return jobs[0].queued_at
-        quiet = _QUIET
+        quiet = limits.BATCH_QUIET
         if self.capabilities.calls_per_second:
-            quiet = self._burst_size * _PACED_QUIET_PER_RECORD
+            quiet = self._burst_size * limits.PACED_QUIET_PER_RECORD
         return min(
-            max(job.queued_at for job in jobs) + min(quiet, _MAX_PACED_QUIET),
-            min(job.queued_at for job in jobs) + min(quiet * _WINDOW_IN_QUIETS, _MAX_WINDOW),
+            max(job.queued_at for job in jobs) + min(quiet, limits.MAX_PACED_QUIET),
+            min(job.queued_at for job in jobs)
+            + min(quiet * limits.BATCH_WINDOW_IN_QUIETS, limits.LONGEST_BATCH_WINDOW),
         )
 
     async def _write(self, action: Verb, zone: str, jobs: list[Job]) -> None:
@@ -228,7 +220,7 @@ class Account:
                     * jitter()
                 )
                 self._next_call = max(self._next_call, self._clock.monotonic() + pause)
-                if self._throttles >= _THROTTLED_TRIES:
+                if self._throttles >= limits.THROTTLED_TRIES:
                     raise
             except ProviderError:
                 self._calls.labels(self.name, call, "error").inc()
@@ -241,7 +233,7 @@ class Account:
     async def _wait_for_turn(self) -> None:
         async with self._turn.slot():
             while (wait := self._next_call - self._clock.monotonic()) > 0:
-                if self._throttled and wait > _MAX_PAUSE_IN_PLACE:
+                if self._throttled and wait > limits.MAX_PAUSE_IN_PLACE:
                     raise Throttled(str(self._throttled), wait)
                 await self._clock.sleep(wait)
             if rate := self.capabilities.calls_per_second:

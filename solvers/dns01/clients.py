@@ -17,17 +17,13 @@ from solvers.kube.api import Api
 from solvers.kube.errors import ApiError
 from solvers.kube.kinds import SERVICE_ACCOUNT
 from solvers.kube.secrets import Secrets
+from solvers.model import limits
 from solvers.model.journal import Choice
 from solvers.model.reasons import Fault, Reason
 from solvers.model.settings import Settings
 from solvers.net.tenant import Slots
 
 SecretValues = Mapping[SecretRef, bytes]
-
-# Each holds a connection to the API server, for a minute if the webhook hangs.
-_WEBHOOK_CALLS = {"shared": 4, "own": 4, "most": 256}
-_TOKEN_SECONDS = 600
-_TOKEN_TIMEOUT = 60
 
 
 class _TokenStatus(msgspec.Struct):
@@ -46,7 +42,7 @@ class Clients:
         self._secrets = secrets
         self._settings = settings
         self._runtime = Runtime()
-        self._webhook_slots = Slots(**_WEBHOOK_CALLS)
+        self._webhook_slots = Slots(**limits.WEBHOOK_CALLS)
         # A runtime of their own, so that the name stays free for a plugin.
         webhooks = Runtime()
         self._webhooks = {
@@ -119,13 +115,18 @@ class Clients:
         self, loop: asyncio.AbstractEventLoop, namespace: str, name: str, audiences: Sequence[str]
     ) -> str:
         request = self._token(namespace, name, audiences)
-        return asyncio.run_coroutine_threadsafe(request, loop).result(_TOKEN_TIMEOUT)
+        return asyncio.run_coroutine_threadsafe(request, loop).result(
+            limits.SERVICE_ACCOUNT_TOKEN_TIMEOUT
+        )
 
     async def _token(self, namespace: str, name: str, audiences: Sequence[str]) -> str:
         request = {
             "apiVersion": "authentication.k8s.io/v1",
             "kind": "TokenRequest",
-            "spec": {"audiences": list(audiences), "expirationSeconds": _TOKEN_SECONDS},
+            "spec": {
+                "audiences": list(audiences),
+                "expirationSeconds": limits.SERVICE_ACCOUNT_TOKEN_LASTS,
+            },
         }
         try:
             reply = await self._api.post(SERVICE_ACCOUNT.path(namespace, name) + "/token", request)

@@ -16,6 +16,7 @@ from solvers.dns01.placement import place
 from solvers.dns01.survey import survey
 from solvers.dns01.transport import Transport
 from solvers.dns01.view import View
+from solvers.model import limits
 from solvers.model.dns01_options import Dns01Settings, Server
 from solvers.model.outcomes import DONE
 from solvers.model.reasons import Fault
@@ -31,10 +32,6 @@ from solvers.model.txt_actions import (
 from solvers.model.txt_memory import Shown
 from solvers.net.tenant import TENANT
 
-# For each tenant. One that names more lists of resolvers loses only its own caches.
-_VIEWS_KEPT = 16
-# Nothing in a view's caches is older than a minute, so an idle one is worth nothing after this.
-_IDLE_VIEWS_KEPT_FOR = 60.0
 _COUNTERS: WeakKeyDictionary[CollectorRegistry, Counter] = WeakKeyDictionary()
 
 
@@ -107,8 +104,8 @@ class Engine:
         known = self._views.pop(tenant, None)
         while self._views and self._views[oldest := next(iter(self._views))][1] < now:
             del self._views[oldest]
-        view_through = known[0] if known else lru_cache(_VIEWS_KEPT)(self._new_view)
-        self._views[tenant] = (view_through, now + _IDLE_VIEWS_KEPT_FOR)
+        view_through = known[0] if known else lru_cache(limits.DNS_VIEWS_KEPT)(self._new_view)
+        self._views[tenant] = (view_through, now + limits.IDLE_DNS_VIEWS_KEPT_FOR)
         return view_through(settings.nameservers, settings.recursive_only)
 
     async def close(self) -> None:

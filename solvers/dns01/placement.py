@@ -11,14 +11,13 @@ from providers.errors import ProviderError
 from solvers.dns01.account import Account
 from solvers.dns01.failures import blocked_by
 from solvers.dns01.view import Node, View
-from solvers.model.dns01_options import MAX_SECONDS, Dns01Settings
+from solvers.model import limits
+from solvers.model.dns01_options import Dns01Settings
 from solvers.model.dns_names import PREFIX, is_within
 from solvers.model.journal import Entry
 from solvers.model.outcomes import Failing
 from solvers.model.reasons import Fault, Reason
 from solvers.model.txt_actions import Placement
-
-MAX_CNAMES = 8
 
 
 class Chain:
@@ -37,7 +36,7 @@ class Chain:
         through_wildcard: bool = False,
         is_last: Callable[[str], Awaitable[bool]] | None = None,
     ) -> None:
-        while self.end not in self.nodes and len(self.nodes) <= MAX_CNAMES:
+        while self.end not in self.nodes and len(self.nodes) <= limits.MAX_CNAMES:
             name, view = self.end, view_of(self.end)
             last = is_last is not None and await is_last(name)
             node = self.nodes[name] = await view.node(name, need_alias=follow, is_last=last)
@@ -69,7 +68,9 @@ async def place(
     through_wildcard: bool = False,
 ) -> Placement:
     capabilities = account.capabilities
-    ttl = min(capabilities.ttl, MAX_SECONDS) if settings.ttl is None else settings.ttl
+    ttl = (
+        min(capabilities.ttl, limits.LONGEST_DNS_SETTING) if settings.ttl is None else settings.ttl
+    )
     entry = Entry(origin, origin, settings.zone or "", value, ttl)
     has_slots = capabilities.values_per_name is not None
     try:
@@ -123,7 +124,7 @@ def too_many_cnames(origin: str) -> Fault:
     return Fault(
         Reason.CNAME_LOOP,
         f"The CNAME records that start at {origin} form a loop, or a chain of more than "
-        f"{MAX_CNAMES}. Make them end at a name that can hold a TXT record.",
+        f"{limits.MAX_CNAMES}. Make them end at a name that can hold a TXT record.",
     )
 
 

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 
 from solvers.dns01.account import Account
 from solvers.dns01.engine import Engine
+from solvers.model import limits
 from solvers.model.actions import Action
 from solvers.model.journal import Entry
 from solvers.model.outcomes import Instant, Outcome
@@ -40,13 +41,13 @@ class Publisher:
     async def confirm(self) -> Outcome:
         return await self._run(propagation.confirm)
 
-    async def withdraw(self, patience: float = record.HOPELESS_REMOVAL_PATIENCE) -> Outcome:
+    async def withdraw(self, patience: float = limits.HOPELESS_REMOVAL_PATIENCE) -> Outcome:
         def rule(memory: Dns01Memory, around: Around, now: float) -> Step:
             return record.withdraw(memory, self._stored, around, now, patience=patience)
 
         # Another's write of the same value ends in a moment.
         while (outcome := await self._run(rule)) is record.FOR_PROVIDER:
-            await self._clock.sleep(record.WRITE_POLL)
+            await self._clock.sleep(limits.WRITE_POLL)
         return outcome
 
     async def is_gone(self) -> bool:

@@ -1,7 +1,8 @@
 """Asking every server that the CA may ask, along every CNAME that any of them gives."""
 
-from solvers.dns01.placement import MAX_CNAMES, too_many_cnames
+from solvers.dns01.placement import too_many_cnames
 from solvers.dns01.view import View
+from solvers.model import limits
 from solvers.model.journal import Entry
 from solvers.model.txt_actions import Survey
 
@@ -9,9 +10,9 @@ from solvers.model.txt_actions import Survey
 async def survey(view: View, entry: Entry) -> Survey:
     showing = ttl = denied_for = 0
     names, lacking, lacking_at = {entry.origin}, set(), ""
-    for _ in range(MAX_CNAMES + 1):
+    for _ in range(limits.MAX_CNAMES + 1):
         aliases = set()
-        for name in sorted(names)[:MAX_CNAMES]:
+        for name in sorted(names)[: limits.MAX_CNAMES]:
             for sighting in await view.read(name):
                 if entry.value in sighting.values:
                     showing += 1

@@ -20,23 +20,11 @@ from providers.net.names import server_addresses
 from providers.net.proxies import proxy_for
 from providers.net.sessions import open_session
 from solvers.clock import Clock
+from solvers.model import limits
 from solvers.model.dns01_options import Server
 from solvers.net.open_files import socket_slots
 from solvers.net.tenant import TENANT, Slots
 
-# One lost datagram costs a second.
-_UDP_TIMEOUTS = (1.0, 2.0)
-# For TCP and HTTPS, which need a handshake first.
-_STREAM_TIMEOUT = 4.0
-# A server that has gone silent is still asked every time, but is not waited for.
-_SILENT_TIMEOUT = 0.3
-# Then it gets a whole wait again, in case it is only slow.
-_SILENT_FOR = 60.0
-# A burst larger than this overflows a server's socket buffer or meets its rate limit.
-_QUESTIONS_PER_SERVER = {"shared": 32, "own": 4, "most": 128}
-# Tenants choose the servers, so their number needs a bound.
-_SILENT_SERVERS_REMEMBERED = 1024
-_MAX_MESSAGE = 65_535
 _DNS_MESSAGE = "application/dns-message"
 
 
@@ -61,7 +49,7 @@ class Transport:
     ) -> dns.message.Message:
         """A reply whose code is NOERROR or NXDOMAIN."""
         if (turns := self._turns.get(server)) is None:
-            turns = self._turns[server] = Slots(**_QUESTIONS_PER_SERVER)
+            turns = self._turns[server] = Slots(**limits.QUESTIONS_PER_SERVER)
         async with turns.slot(), self._sockets.slot():
             try:
                 reply = await self._exchange(server, name, rdtype, dns.flags.RD if recurse else 0)
@@ -83,8 +71,10 @@ class Transport:
 
     def _note_silence(self, server: Server) -> None:
         if not self.is_silent(server):
-            self._silent_until[TENANT.get(), server] = self._clock.monotonic() + _SILENT_FOR
-        if len(self._silent_until) > _SILENT_SERVERS_REMEMBERED:
+            self._silent_until[TENANT.get(), server] = (
+                self._clock.monotonic() + limits.SERVER_COUNTS_AS_SILENT_FOR
+            )
+        if len(self._silent_until) > limits.SILENT_SERVERS_REMEMBERED:
             del self._silent_until[next(iter(self._silent_until))]
 
     async def _exchange(
@@ -94,20 +84,20 @@ class Transport:
             return await self._post(server, dns.message.make_query(name, rdtype, flags=flags))
         address = min(await server_addresses(server.host), key=lambda found: ":" in found)
         silent = self.is_silent(server)
-        timeouts = (_SILENT_TIMEOUT,) if silent else _UDP_TIMEOUTS
+        timeouts = (limits.SILENT_SERVER_TIMEOUT,) if silent else limits.DNS_UDP_TIMEOUTS
         query = dns.message.make_query(name, rdtype, use_edns=0, flags=flags)
         reply = await _over_udp(query, (address, server.port), timeouts)
         # An old server answers FORMERR to EDNS, which TCP has no need of.
         if reply and reply.rcode() != dns.rcode.FORMERR:
             return reply
         query = dns.message.make_query(name, rdtype, flags=flags)
-        timeout = _SILENT_TIMEOUT if silent else _STREAM_TIMEOUT
+        timeout = limits.SILENT_SERVER_TIMEOUT if silent else limits.DNS_STREAM_TIMEOUT
         return await dns.asyncquery.tcp(query, address, timeout, server.port)
 
     async def _post(self, server: Server, query: dns.message.Message) -> dns.message.Message:
         if self._https is None:
             self._https = open_session(
-                timeout=aiohttp.ClientTimeout(total=_STREAM_TIMEOUT),
+                timeout=aiohttp.ClientTimeout(total=limits.DNS_STREAM_TIMEOUT),
                 headers={"Content-Type": _DNS_MESSAGE, "Accept": _DNS_MESSAGE},
             )
         post = self._https.post(
@@ -119,7 +109,7 @@ class Transport:
             wire = b""
             async for chunk in response.content.iter_any():
                 wire += chunk
-                if len(wire) > _MAX_MESSAGE:
+                if len(wire) > limits.DNS_MESSAGE_BYTES:
                     raise dns.exception.TooBig
         reply = dns.message.from_wire(wire)
         if not query.is_response(reply):
@@ -141,7 +131,7 @@ async def _over_udp(
             sock.send(query.to_wire())
             with suppress(TimeoutError):
                 async with asyncio.timeout(timeout):
-                    wire = await loop.sock_recv(sock, _MAX_MESSAGE)
+                    wire = await loop.sock_recv(sock, limits.DNS_MESSAGE_BYTES)
                 reply = dns.message.from_wire(wire, ignore_trailing=True, raise_on_truncation=True)
                 return reply if query.is_response(reply) else None
     return None

@@ -18,20 +18,12 @@ from dns.rrset import RRset
 
 from solvers.clock import Clock
 from solvers.dns01.transport import NoAnswer, Transport
+from solvers.model import limits
 from solvers.model.dns01_options import Server
 from solvers.model.dns_names import PREFIX, is_within, parent, text_of
 from solvers.model.reasons import Fault, Reason
 from solvers.net.memo import Memo
 
-# Delegations change, whatever their TTL says.
-_MAX_CACHE_SECONDS = 60
-_MAX_REFERRALS = 8
-_MAX_NS_HOSTS = 16
-_MAX_ADDRESSES = 32
-# For a question on which all of a zone's servers agree.
-_SERVERS_SAMPLED = 3
-# A private network may have no way to the parent's servers, and must not wait long to learn that.
-_PARENT_PATIENCE = 2.0
 # A label that nobody uses. Only a wildcard answers for it.
 _PROBE = "_p."
 
@@ -117,7 +109,7 @@ class View:
             return frozenset(map(str, reply.answer[0] if reply.answer else ()))
 
         async def load() -> tuple[frozenset[str], float]:
-            return await answer_at(_PROBE + parent(domain)), _MAX_CACHE_SECONDS
+            return await answer_at(_PROBE + parent(domain)), limits.DELEGATION_REMEMBERED
 
         if not is_within(parent(domain), zone):
             return False
@@ -158,7 +150,7 @@ class View:
         async def load() -> tuple[list[Server], float]:
             listed: list[Server] = []
             with suppress(Fault, TimeoutError):
-                async with asyncio.timeout(_PARENT_PATIENCE):
+                async with asyncio.timeout(limits.PARENT_ZONE_PATIENCE):
                     referral = await self._referral_to(zone)
                 # Mostly the parent agrees with the zone, and no address need be looked up.
                 if referral and _hosts(referral, zone) != _hosts(
@@ -167,14 +159,14 @@ class View:
                     listed = await self._listed_in(referral, zone)
             # With no server in common, the resolvers show a private zone of the same name.
             retired = [s for s in listed if s not in own] if set(listed) & set(own) else []
-            return retired, _MAX_CACHE_SECONDS
+            return retired, limits.DELEGATION_REMEMBERED
 
         return await self._retired.get(zone, load)
 
     async def _referral_to(self, zone: str) -> Message | None:
         above = await self._zone_of(parent(zone))
         reply = await self.resolve(above, NS)
-        for host in _hosts(reply, above)[:_SERVERS_SAMPLED]:
+        for host in _hosts(reply, above)[: limits.SERVERS_SAMPLED]:
             for address in sorted(await self._addresses(host, reply), key=_ipv4_first)[:1]:
                 with suppress(NoAnswer):
                     server = Server(address, self._authoritative_port)
@@ -186,13 +178,13 @@ class View:
 
         async def load() -> tuple[bool, float]:
             servers = await self._servers_of(zone)
-            for server in servers[:_SERVERS_SAMPLED]:
+            for server in servers[: limits.SERVERS_SAMPLED]:
                 if self._transport.is_silent(server):
                     return False, 0
                 reply = await self._transport.ask(server, zone, SOA, recurse=True)
                 if reply.flags & dns.flags.AA or not _rrset(reply.answer, zone, SOA):
                     return False, 0
-            return True, _MAX_CACHE_SECONDS
+            return True, limits.DELEGATION_REMEMBERED
 
         with suppress(Fault, NoAnswer):
             zone = await self._zone_of(parent(name) or name)
@@ -224,13 +216,15 @@ class View:
                 # The resolver may serve nothing but a zone that was delegated at this very name.
                 zone = await self._zone_of(name)
             referral = None
-            for _ in range(_MAX_REFERRALS):
+            for _ in range(limits.MAX_REFERRALS):
                 # For any other type a server chases CNAMEs, and fails on a loop.
                 reply = await self._ask_zone(zone, name, CNAME, referral)
                 if reply.flags & dns.flags.AA:
                     alias = _alias(reply, name)
                     zone = (not alias and _closest(reply, name, SOA)) or zone
-                    return Node(zone, alias, reply.rcode() == dns.rcode.NOERROR), _MAX_CACHE_SECONDS
+                    return Node(
+                        zone, alias, reply.rcode() == dns.rcode.NOERROR
+                    ), limits.DELEGATION_REMEMBERED
                 zone, referral = _closest(reply, name, NS), reply
             raise Fault(Reason.DNS_LOOKUP_FAILED, f"{name} is delegated too many times.")
 
@@ -272,14 +266,14 @@ class View:
                 if (delegation := _delegation(reply, zone)) and (
                     servers := await self._listed_in(reply, zone)
                 ):
-                    return servers, min(delegation.ttl, _MAX_CACHE_SECONDS)
+                    return servers, min(delegation.ttl, limits.DELEGATION_REMEMBERED)
             raise self._unanswered(f"server of {zone}", zone, ["none has an address"])
 
         return await self._servers.get(zone, load)
 
     async def _listed_in(self, reply: Message, zone: str) -> list[Server]:
         found = await asyncio.gather(*(self._addresses(h, reply) for h in _hosts(reply, zone)))
-        addresses = sorted(set().union(*found), key=_ipv4_first)[:_MAX_ADDRESSES]
+        addresses = sorted(set().union(*found), key=_ipv4_first)[: limits.MAX_NS_ADDRESSES]
         return [Server(address, self._authoritative_port) for address in addresses]
 
     async def _addresses(self, host: str, delegation: Message) -> set[str]:
@@ -309,9 +303,9 @@ class View:
             reply = await self.resolve(name, SOA)
             # Beside a CNAME, the SOA is that of the target's zone.
             if _alias(reply, name):
-                return "", _MAX_CACHE_SECONDS
+                return "", limits.DELEGATION_REMEMBERED
             zone = _closest(reply, name, SOA) or _closest(reply, name, NS)
-            return zone, _MAX_CACHE_SECONDS if zone else 0
+            return zone, limits.DELEGATION_REMEMBERED if zone else 0
 
         return await self._zones.get(name, load)
 
@@ -344,7 +338,9 @@ def _delegation(reply: Message, zone: str) -> RRset | None:
 
 
 def _hosts(reply: Message, zone: str) -> list[str]:
-    return sorted(text_of(ns.target) for ns in _delegation(reply, zone) or ())[:_MAX_NS_HOSTS]
+    return sorted(text_of(ns.target) for ns in _delegation(reply, zone) or ())[
+        : limits.MAX_NS_HOSTS
+    ]
 
 
 def _ipv4_first(address: str) -> tuple[bool, str]:

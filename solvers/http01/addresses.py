@@ -15,10 +15,9 @@ import dns.exception
 import dns.nameserver
 
 from providers.net.names import server_addresses
+from solvers.model import limits
 from solvers.model.challenge import is_ip_address
 
-# The CA gives a resolver about as long.
-_LOOKUP_TIMEOUT = 10.0
 _HOSTS = Path("/etc/hosts")
 
 Nameserver = tuple[str, int]
@@ -46,7 +45,7 @@ class Resolver:
         if is_ip_address(name):
             return [name]
         with suppress(OSError):
-            async with asyncio.timeout(_LOOKUP_TIMEOUT):
+            async with asyncio.timeout(limits.SITE_LOOKUP_TIMEOUT):
                 found = await look_up(name, self._chosen) if self._chosen or not local else []
                 return sorted(set(found or (await server_addresses(name) if local else ())))
         return []
@@ -64,7 +63,7 @@ async def look_up(name: str, nameservers: Sequence[Nameserver]) -> list[str]:
     if nameservers:
         resolver.nameservers = [dns.nameserver.Do53Nameserver(*server) for server in nameservers]
     # If only one family gets no answer, the other's must still be in time.
-    resolver.lifetime = _LOOKUP_TIMEOUT - 2
+    resolver.lifetime = limits.SITE_LOOKUP_TIMEOUT - 2
 
     async def of_type(rdtype: str) -> list[str]:
         try:

@@ -16,11 +16,8 @@ from urllib.parse import SplitResult, unquote
 import h11
 
 from providers.net import tls
+from solvers.model import limits
 
-# Let's Encrypt refuses a body of this size or more.
-BODY_LIMIT = 128
-_HEADER_LIMIT = 64 * 1024
-_FIRST_READ = 2048
 _NO_ROUTE = {errno.ENETUNREACH, errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT}
 # How a cluster with addresses but no way out on IPv6 fails.
 _NO_IPV6_ROUTE = _NO_ROUTE | {errno.EHOSTUNREACH, errno.EACCES, errno.EPERM}
@@ -56,7 +53,7 @@ class Page:
     status: int
     location: str = ""
     body: bytes = b""
-    """Only of a 200, and cut at BODY_LIMIT."""
+    """Only of a 200, and cut at limits.ANSWER_BODY_BYTES."""
 
 
 # The site has no certificate yet, so the CA checks none either.
@@ -114,18 +111,20 @@ async def _exchange(
     more_headers: list[tuple[str, str]],
 ) -> Page:
     writer.write(_request(method, target, host, *more_headers))
-    data = await reader.read(_FIRST_READ)
+    data = await reader.read(limits.ANSWER_FIRST_READ)
     if page := _whole_page(method, data):
         return page
     parser = _Parser(method)
     while not (page := parser.feed(data)):
-        data = await reader.read(_HEADER_LIMIT)
+        data = await reader.read(limits.ANSWER_HEADER_BYTES)
     return page
 
 
 class _Parser:
     def __init__(self, method: str) -> None:
-        self._http = h11.Connection(h11.CLIENT, max_incomplete_event_size=_HEADER_LIMIT)
+        self._http = h11.Connection(
+            h11.CLIENT, max_incomplete_event_size=limits.ANSWER_HEADER_BYTES
+        )
         # The method decides whether a reply has a body.
         self._http.send(h11.Request(method=method, target="/", headers=[("Host", "any")]))
         self._wants_body = method == "GET"
@@ -143,8 +142,8 @@ class _Parser:
                 self._body += event.data
             elif isinstance(event, h11.ConnectionClosed) or event is h11.PAUSED:
                 raise FetchFailed(Failure.DROPPED)
-            if isinstance(event, h11.EndOfMessage) or len(self._body) >= BODY_LIMIT:
-                return Page(200, body=self._body[:BODY_LIMIT])
+            if isinstance(event, h11.EndOfMessage) or len(self._body) >= limits.ANSWER_BODY_BYTES:
+                return Page(200, body=self._body[: limits.ANSWER_BODY_BYTES])
         return None
 
 

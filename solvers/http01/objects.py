@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from solvers.kube import kinds
+from solvers.model import limits
 from solvers.model.challenge import (
     INSTALL_LABEL,
     KEY_LABEL,
@@ -34,8 +35,6 @@ PORT = 8089
 SETTINGS_ANNOTATION = "acme-solver.io/settings"
 
 _ALLOW_LIST = "whitelist-source-range"
-# That of cert-manager's solver pod, in thousandths. Quotas and LimitRanges were sized for it.
-_RATIONED_CPU = 100
 
 
 def service_name(key: str, entry: Http01Entry) -> str:
@@ -120,8 +119,8 @@ class Blueprint:
         if entry.cpu_rationed and self.may_ration_cpu(routing):
             resources = spec["containers"][0]["resources"]
             request = resources["requests"].get("cpu", 0)
-            is_low = _millicores(request) <= _RATIONED_CPU
-            resources["limits"]["cpu"] = f"{_RATIONED_CPU}m" if is_low else request
+            is_low = _millicores(request) <= limits.RATIONED_MILLICPU
+            resources["limits"]["cpu"] = f"{limits.RATIONED_MILLICPU}m" if is_low else request
         return {"metadata": self._metadata(labels, annotations), "spec": spec}
 
     def may_ration_cpu(self, routing: Routing) -> bool:

@@ -17,7 +17,7 @@ from providers.net.names import server_addresses
 from providers.net.proxies import proxy_for
 from solvers.clock import Clock
 from solvers.http01.addresses import Resolver
-from solvers.http01.fetch import BODY_LIMIT, Dial, Failure, FetchFailed, Page, fetch
+from solvers.http01.fetch import Dial, Failure, FetchFailed, Page, fetch
 from solvers.http01.objects import PORT, SOLVER_LABEL, challenge_url
 from solvers.http01.sockets import host_and_port
 from solvers.model import limits
@@ -27,13 +27,6 @@ from solvers.model.reasons import CheckFailed, Fault, Reason
 from solvers.net.memo import Memo
 from solvers.net.open_files import socket_slots
 
-# With one replica in three lagging, thirty probes all miss it five times in a million.
-_WAVES = 3
-_PROBES_A_WAVE = 10
-_BETWEEN_WAVES = 0.025
-_BETWEEN_PACED_PROBES = 1.0
-_MAX_ADDRESSES = 32
-_MAX_REDIRECTS = 10
 _REDIRECTS = (301, 302, 307, 308)
 
 
@@ -96,10 +89,13 @@ class SelfCheck:
         )
 
     async def _probe_many(self, run: _Run, dials: list[Dial]) -> None:
-        wave = dials * math.ceil(_PROBES_A_WAVE / len(dials))
-        waves, pause = [wave] * _WAVES, _BETWEEN_WAVES
+        wave = dials * math.ceil(limits.PROBES_A_WAVE / len(dials))
+        waves, pause = [wave] * limits.PROBE_WAVES, limits.BETWEEN_WAVES
         if run.detour.paced:
-            waves, pause = [[dial] for dial in wave * _WAVES], _BETWEEN_PACED_PROBES
+            waves, pause = (
+                [[dial] for dial in wave * limits.PROBE_WAVES],
+                limits.BETWEEN_PACED_PROBES,
+            )
         for wave in waves:
             await self._clock.sleep(pause)
             for failure in await asyncio.gather(*(self._probe(run, dial) for dial in wave)):
@@ -156,7 +152,7 @@ class SelfCheck:
 
     async def _look_up(self, host: str, *, local: bool) -> tuple[list[str], float]:
         found = await self.resolver.addresses(host, local=local)
-        return found[:_MAX_ADDRESSES], limits.ADDRESSES_REMEMBERED if found else 0.0
+        return found[: limits.MAX_SITE_ADDRESSES], limits.ADDRESSES_REMEMBERED if found else 0.0
 
     async def _dials(self, run: _Run, url: SplitResult) -> list[Dial]:
         host, port = url.hostname or "", self._ports[url.scheme]
@@ -221,8 +217,8 @@ def _redirect_target(source: SplitResult, page: Page, visited: set[SplitResult])
         raise _bad_redirect("leads to a port other than 80 or 443")
     if url in visited:
         raise _bad_redirect("leads round in a loop")
-    if len(visited) > _MAX_REDIRECTS:
-        raise _bad_redirect(f"goes on for more than {_MAX_REDIRECTS} hops")
+    if len(visited) > limits.MAX_REDIRECTS:
+        raise _bad_redirect(f"goes on for more than {limits.MAX_REDIRECTS} hops")
     visited.add(url)
     return url
 
@@ -236,7 +232,11 @@ def _bad_redirect(fault: str) -> CheckFailed:
 
 
 def _judge(page: Page, answer: bytes, where: str) -> CheckFailed | None:
-    if page.status == 200 and len(page.body) < BODY_LIMIT and page.body.rstrip() == answer:
+    if (
+        page.status == 200
+        and len(page.body) < limits.ANSWER_BODY_BYTES
+        and page.body.rstrip() == answer
+    ):
         return None
     if page.status in (502, 503, 504):
         return _backend_unreachable(f"{where} answers HTTP {page.status}")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from urllib.parse import urlsplit
 
 from solvers.clock import Clock
-from solvers.http01.fetch import BODY_LIMIT, Dial, FetchFailed, fetch
+from solvers.http01.fetch import Dial, FetchFailed, fetch
 from solvers.http01.objects import challenge_url
 from solvers.model import limits
 from solvers.model.challenge import Challenge
@@ -25,7 +25,7 @@ async def roll_call(
                 page = await fetch(url, Dial(replica.address, port), limits.ROLL_CALL_TIMEOUT)
             except FetchFailed:
                 return None
-            if page.body == challenge.answer.encode()[:BODY_LIMIT]:
+            if page.body == challenge.answer.encode()[: limits.ANSWER_BODY_BYTES]:
                 return True
             if pause:
                 await clock.sleep(pause)

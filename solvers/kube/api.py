@@ -9,16 +9,11 @@ import msgspec
 from solvers.kube.decoding import decode_object, parse
 from solvers.kube.errors import ApiError, Conflict
 from solvers.kube.kinds import Kind
+from solvers.model import limits
 from solvers.model.resources import FIELD_MANAGER, Manifest, Meta, Object, Slim
 from solvers.net.tenant import TENANT, Slots
 
 T = TypeVar("T", bound=Object)
-
-SLOW_CALL_SECONDS = 60
-# A page is in memory whole, with all that tenants have put into its objects.
-_PAGE_SIZE = 100
-# More at once only queue in the API server. The reserve is for when an admission webhook hangs.
-_API_CALLS = {"shared": 32, "own": 4, "most": 128}
 
 
 class Transport(Protocol):
@@ -74,7 +69,7 @@ class Api:
     def __init__(self, transport: Transport, before_write: Callable[[], None] | None = None):
         self._transport = transport
         self._before_write = before_write
-        self._slots = Slots(**_API_CALLS)
+        self._slots = Slots(**limits.API_CALLS)
 
     async def get(self, kind: Kind[T], namespace: str, name: str) -> T | None:
         """A live read."""
@@ -94,7 +89,7 @@ class Api:
     ) -> tuple[list[T], str]:
         """What `keep` leaves of each object of a live list, and the version to watch from."""
         found: list[T] = []
-        query = {"limit": str(_PAGE_SIZE)} | _selection(kind, selector)
+        query = {"limit": str(limits.LIST_PAGE_SIZE)} | _selection(kind, selector)
         while True:
             page = parse(await self._read(kind.path(namespace), query), _List)
             found += (keep(decode_object(kind, item)) for item in page.items or ())
@@ -178,7 +173,7 @@ class Api:
 
         They go on to others' servers and take no slot, so the caller bounds them.
         """
-        query = {"timeout": f"{SLOW_CALL_SECONDS}s"}
+        query = {"timeout": f"{limits.SLOW_CALL_SECONDS}s"}
         return await self._transport.request("POST", path, query, msgspec.json.encode(body))
 
     async def _change(self, method: str, path: str, body: Manifest) -> bytes:

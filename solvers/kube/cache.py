@@ -14,13 +14,11 @@ from solvers.kube.api import Api
 from solvers.kube.errors import ApiError
 from solvers.kube.kinds import Kind
 from solvers.kube.trimming import trimmed
+from solvers.model import limits
 from solvers.model.resources import Manifest, Meta, Object
 
 T = TypeVar("T", bound=Object)
 Ref = tuple[str, str]
-
-# A pass asks for an object's last state within moments of its end.
-_DEPARTED_KEPT = 256
 
 
 def _version(obj: Object) -> int:
@@ -274,7 +272,7 @@ class Cache(Generic[T]):
 
     def _remember(self, obj: T) -> None:
         self._departed[obj.metadata.uid] = obj
-        if len(self._departed) > _DEPARTED_KEPT:
+        if len(self._departed) > limits.DEPARTED_OBJECTS_KEPT:
             self._departed.popitem(last=False)
 
     def _notify(self, old: T | None, new: T | None) -> None:

@@ -21,9 +21,10 @@ from providers.net import tls
 from providers.net.proxies import proxy_for
 from providers.net.sessions import open_session
 from solvers.kube import kubeconfig, login
-from solvers.kube.api import SLOW_CALL_SECONDS, refusal
+from solvers.kube.api import refusal
 from solvers.kube.errors import ApiError, ConfigUnusable
 from solvers.kube.slim_import import without_generated_classes
+from solvers.model import limits
 from solvers.model.resources import FIELD_MANAGER
 from solvers.model.text import printable
 
@@ -35,10 +36,8 @@ with without_generated_classes():
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 # An admission webhook may take 30 s, and its refusal says more than a timeout would.
 _REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=35, sock_connect=5)
-_SLOW_TIMEOUT = aiohttp.ClientTimeout(total=SLOW_CALL_SECONDS + 5, sock_connect=5)
+_SLOW_TIMEOUT = aiohttp.ClientTimeout(total=limits.SLOW_CALL_SECONDS + 5, sock_connect=5)
 _WATCH_TIMEOUT = aiohttp.ClientTimeout(sock_connect=5)
-# Every call under way is refused when a token expires, and one login serves them all.
-_RELOGIN_SECONDS = 10
 
 
 class Credentials:
@@ -80,7 +79,7 @@ class Credentials:
             return
         idle = self._login is None or self._login.done()
         if self._login is None or (
-            idle and time.monotonic() > self._logged_in_at + _RELOGIN_SECONDS
+            idle and time.monotonic() > self._logged_in_at + limits.RELOGIN_SECONDS
         ):
             self._login = asyncio.create_task(self._log_in_again())
         # A plugin that is prompting must outlive the timeout of the call that started it.

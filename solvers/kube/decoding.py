@@ -9,14 +9,12 @@ import msgspec
 
 from solvers.kube.errors import ApiError
 from solvers.kube.kinds import Kind
+from solvers.model import limits
 from solvers.model.resources import Meta, Object, Slim
 
 S = TypeVar("S")
 T = TypeVar("T", bound=Object)
 
-_MAX_DEPTH = 100
-# With fewer brackets than this, no nesting can exhaust Python's stack, now or in a comparison.
-_SURELY_SHALLOW = 300
 _STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[][{}]')
 
 
@@ -44,7 +42,7 @@ def parse(data: bytes | msgspec.Raw, shape: type[S]) -> S:
 def decode_object(kind: Kind[T], data: bytes | msgspec.Raw) -> T:
     """As much of it as can be read; at the least, which object it is."""
     text = bytes(data)
-    if text.count(b"{") + text.count(b"[") > _SURELY_SHALLOW:
+    if text.count(b"{") + text.count(b"[") > limits.SURELY_SHALLOW_BRACKETS:
         text = _flattened(text)
     with suppress(ApiError):
         return parse(text, kind.shape)
@@ -65,10 +63,10 @@ def _flattened(text: bytes) -> bytes:
         first = text[token.start()]
         if first in b"[{":
             depth += 1
-            if depth == _MAX_DEPTH:
+            if depth == limits.MAX_JSON_DEPTH:
                 pieces += [text[copied_to : token.start()], b'"(nested too deeply)"']
         elif first in b"]}":
-            if depth == _MAX_DEPTH:
+            if depth == limits.MAX_JSON_DEPTH:
                 copied_to = token.end()
             depth -= 1
     return b"".join([*pieces, text[copied_to:]])

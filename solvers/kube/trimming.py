@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from msgspec import Struct, json
 from msgspec.structs import replace
 
+from solvers.model import limits
 from solvers.model.challenge import SETTING_PREFIX
 from solvers.model.resources import Lease, Object
 
@@ -18,14 +19,6 @@ T = TypeVar("T", bound=Object)
 CUT = "(too large, so cut off)"
 _LABEL_PREFIXES = (SETTING_PREFIX, "acme.cert-manager.io/")
 _RIVAL_STATUS_WRITER = ("cert-manager-challenges", "status")
-# Far more than all the settings of an issuer take together.
-_CACHED_ANNOTATION_BYTES = 16 * 1024
-# Of labels, annotations, finalizers or conditions. Real objects have a handful.
-_CACHED_ITEMS = 32
-# Of one field of a spec or status. The largest real ones are pod templates of a few kB.
-_CACHED_FIELD_BYTES = 32 * 1024
-# Of a name or message. We show at most 1,000 characters of one.
-_CACHED_TEXT_LENGTH = 2048
 
 
 def trimmed(obj: T, selected_by: tuple[str, ...] = ()) -> T:
@@ -37,34 +30,38 @@ def trimmed(obj: T, selected_by: tuple[str, ...] = ()) -> T:
     meta = replace(
         meta,
         labels={
-            k: meta.labels[k] for k in (*labels[:_CACHED_ITEMS], *selected_by) if k in meta.labels
+            k: meta.labels[k]
+            for k in (*labels[: limits.CACHED_ITEMS], *selected_by)
+            if k in meta.labels
         },
         # No tenant can write a journal, and one that was cut would lose its records.
         annotations=ours if isinstance(obj, Lease) else _within_budget(ours),
         finalizers=_few(meta.finalizers),
         owner_references=(_bounded(meta.controller),) if meta.controller else (),
-        managed_fields=tuple(writers)[:_CACHED_ITEMS],
+        managed_fields=tuple(writers)[: limits.CACHED_ITEMS],
     )
     slim = replace(obj, metadata=meta)
-    if len(json.encode(slim)) > _CACHED_FIELD_BYTES:
+    if len(json.encode(slim)) > limits.CACHED_FIELD_BYTES:
         return replace(_bounded(slim), metadata=meta)  # type: ignore[no-any-return]
     return slim
 
 
 def _within_budget(annotations: dict[str, str]) -> dict[str, str]:
-    kept, left = {}, _CACHED_ANNOTATION_BYTES
-    for name, value in sorted(annotations.items(), key=lambda item: len(item[1]))[:_CACHED_ITEMS]:
+    kept, left = {}, limits.CACHED_ANNOTATION_BYTES
+    for name, value in sorted(annotations.items(), key=lambda item: len(item[1]))[
+        : limits.CACHED_ITEMS
+    ]:
         left -= len(value)
         kept[name] = value if left >= 0 else CUT
     return kept
 
 
 def _few(finalizers: tuple[str, ...]) -> tuple[str, ...]:
-    if len(finalizers) <= _CACHED_ITEMS:
+    if len(finalizers) <= limits.CACHED_ITEMS:
         return finalizers
     # Those that we have to remove must stay in sight.
     ranked = sorted(dict.fromkeys(finalizers), key=lambda name: "acme.cert-manager.io" not in name)
-    return (*ranked[:_CACHED_ITEMS], CUT)
+    return (*ranked[: limits.CACHED_ITEMS], CUT)
 
 
 def _bounded(value: Any) -> Any:
@@ -73,11 +70,11 @@ def _bounded(value: Any) -> Any:
         names = (name for name in value.__struct_fields__ if name != "ca_bundle")
         return replace(value, **{name: _bounded(getattr(value, name)) for name in names})
     if isinstance(value, tuple):
-        return tuple(map(_bounded, value[:_CACHED_ITEMS]))
+        return tuple(map(_bounded, value[: limits.CACHED_ITEMS]))
     if isinstance(value, dict):
         return {name: _whole_or_cut(_by_parts(field)) for name, field in value.items()}
-    if isinstance(value, str) and len(value) > _CACHED_TEXT_LENGTH:
-        return value[:_CACHED_TEXT_LENGTH] + CUT
+    if isinstance(value, str) and len(value) > limits.CACHED_TEXT_LENGTH:
+        return value[: limits.CACHED_TEXT_LENGTH] + CUT
     return value
 
 
@@ -88,6 +85,6 @@ def _by_parts(field: object) -> object:
 
 def _whole_or_cut(field: object) -> object:
     """Of the same JSON type, which its readers count on."""
-    if len(json.encode(field)) <= _CACHED_FIELD_BYTES:
+    if len(json.encode(field)) <= limits.CACHED_FIELD_BYTES:
         return field
     return {CUT: {}} if isinstance(field, dict) else [] if isinstance(field, list) else CUT

@@ -19,27 +19,11 @@ from solvers.kube import kinds
 from solvers.kube.api import Api
 from solvers.kube.cache import Cache
 from solvers.kube.errors import ApiError
+from solvers.model import limits
 from solvers.model.resources import Object
 
 T = TypeVar("T", bound=Object)
 log = structlog.get_logger()
-
-# With the two below it adds up to under a minute, the longest that blindness goes unnoticed.
-_WATCH_SECONDS = 40
-# The server sends a bookmark 2 s before the end, so a live watch is heard this close to it.
-_WATCH_LEEWAY = 5.0
-# For the calls that only show whether we can see, which cost the server next to nothing.
-_SIGHT_TIMEOUT = 10.0
-# The shortest watch that can be asked for. It shows that watches work again.
-_TRIAL_WATCH_SECONDS = 1
-# Most breaks are mended at the first try.
-_FIRST_WATCH_RETRY = 0.1
-# An API server that is back is noticed this soon.
-_LONGEST_WATCH_RETRY = 5.0
-# A CRD, a right or a namespace that is missing stays so for long.
-_ABSENT_RETRY = 10.0
-# An API server that restarts or sheds load is not worth a warning.
-_FAILURES_BEFORE_WARNING = 6
 
 
 class Watch(Generic[T]):
@@ -79,7 +63,7 @@ class Watch(Generic[T]):
             self.answered.set()
         if self._on_trial:
             async with _in_time():
-                await self._stream(_TRIAL_WATCH_SECONDS)
+                await self._stream(limits.TRIAL_WATCH_SECONDS)
             await self._check_version()
         self.blind, self._failures = None, 0
         self.cache.set_refusal(self._scope, None)
@@ -87,22 +71,24 @@ class Watch(Generic[T]):
             return
         # One that is overdue proves nothing yet, since the clock may have jumped.
         self._on_trial = not await self._ends_on_time()
-        if not self._on_trial and self._clock.monotonic() - self._heard_at > _WATCH_LEEWAY:
+        if not self._on_trial and self._clock.monotonic() - self._heard_at > limits.WATCH_LEEWAY:
             await self._check_version()
 
     async def _ends_on_time(self) -> bool:
         began = self._clock.monotonic()
-        overdue = self._clock.call_later(_WATCH_SECONDS + _WATCH_LEEWAY, self._interrupt)
+        overdue = self._clock.call_later(
+            limits.WATCH_SECONDS + limits.WATCH_LEEWAY, self._interrupt
+        )
         try:
             async with asyncio.timeout(None) as self._deadline:
-                await self._stream(_WATCH_SECONDS)
+                await self._stream(limits.WATCH_SECONDS)
         except TimeoutError:
             return False
         finally:
             self._deadline = None
             overdue.cancel()
-        if self._clock.monotonic() - began < _TRIAL_WATCH_SECONDS:
-            await self._clock.sleep(_FIRST_WATCH_RETRY)
+        if self._clock.monotonic() - began < limits.TRIAL_WATCH_SECONDS:
+            await self._clock.sleep(limits.FIRST_WATCH_RETRY)
         return True
 
     async def _stream(self, seconds: int) -> None:
@@ -144,22 +130,24 @@ class Watch(Generic[T]):
             self.blind = None
             cache.set_absent(scope, namespace_gone=deleted)
             self.answered.set()
-            return _ABSENT_RETRY
+            return limits.ABSENT_KIND_RETRY
         if self._failures > 1 or error.status == 403:
             self._go_blind(error)
         if error.status == 403:
             cache.set_refusal(scope, self.blind)
             if self._may_be_forbidden:
                 self.answered.set()
-                return _ABSENT_RETRY
-        pause = min(_LONGEST_WATCH_RETRY, _FIRST_WATCH_RETRY * 2.0 ** min(self._failures, 10))
+                return limits.ABSENT_KIND_RETRY
+        pause = min(
+            limits.LONGEST_WATCH_RETRY, limits.FIRST_WATCH_RETRY * 2.0 ** min(self._failures, 10)
+        )
         return pause * random.uniform(0.5, 1)
 
     def _go_blind(self, error: ApiError) -> None:
         if error.status in (401, 403):
             loud = self.blind is None or self.blind.status != error.status
         else:
-            loud = self._failures == _FAILURES_BEFORE_WARNING
+            loud = self._failures == limits.WATCH_FAILURES_BEFORE_WARNING
         (log.warning if loud else log.debug)(
             "Cannot watch", kind=self.cache.kind.name, namespace=self._scope, cause=error.message
         )
@@ -179,7 +167,7 @@ class Watch(Generic[T]):
 @asynccontextmanager
 async def _in_time() -> AsyncIterator[None]:
     try:
-        async with asyncio.timeout(_SIGHT_TIMEOUT):
+        async with asyncio.timeout(limits.SIGHT_TIMEOUT):
             yield
     except TimeoutError:
         raise ApiError(0, "the API server has gone silent") from None

@@ -7,11 +7,9 @@ from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from solvers.model import limits
 from solvers.model.dns_names import canonical
 from solvers.model.text import printable
-
-MAX_NAMESERVERS = 16
-MAX_SECONDS = 86_400
 
 
 class Server(NamedTuple):
@@ -67,8 +65,8 @@ class Dns01Settings:
     """False when the caller waits instead of checking, so DNS may not show us the record."""
 
     def __post_init__(self) -> None:
-        if len(self.nameservers) > MAX_NAMESERVERS:
-            raise ValueError(f"at most {MAX_NAMESERVERS} name servers can be listed")
+        if len(self.nameservers) > limits.MAX_NAMESERVERS:
+            raise ValueError(f"at most {limits.MAX_NAMESERVERS} name servers can be listed")
         for text in self.nameservers:
             Server.parse(text)
         if self.zone is not None:
@@ -78,8 +76,10 @@ class Dns01Settings:
             ("settle time", self.settle),
             ("first check delay", self.first_check_delay),
         ):
-            if seconds is not None and not 0 <= seconds <= MAX_SECONDS:
-                raise ValueError(f"the {setting} must be from 0 to {MAX_SECONDS} seconds")
+            if seconds is not None and not 0 <= seconds <= limits.LONGEST_DNS_SETTING:
+                raise ValueError(
+                    f"the {setting} must be from 0 to {limits.LONGEST_DNS_SETTING} seconds"
+                )
 
 
 @lru_cache(256)

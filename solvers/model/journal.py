@@ -14,8 +14,9 @@ from typing import Annotated, Any
 import msgspec
 
 from providers.api import TxtRecord
+from solvers.model import limits
 from solvers.model.challenge import Challenge, Source, Type
-from solvers.model.dns01_options import MAX_SECONDS, Dns01Settings, settings_of
+from solvers.model.dns01_options import Dns01Settings, settings_of
 from solvers.model.dns_names import PATH_SEGMENT, PREFIX, require_askable
 from solvers.model.reasons import Fault, Reason
 from solvers.model.resources import Lease
@@ -121,8 +122,8 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
             require_askable(name)
         if not _TXT_VALUE.fullmatch(self.value):
             raise ValueError("the value is not 1 to 512 printable ASCII characters")
-        if not 0 <= self.ttl <= MAX_SECONDS:
-            raise ValueError(f"the TTL is not from 0 to {MAX_SECONDS} seconds")
+        if not 0 <= self.ttl <= limits.LONGEST_DNS_SETTING:
+            raise ValueError(f"the TTL is not from 0 to {limits.LONGEST_DNS_SETTING} seconds")
 
     def __str__(self) -> str:
         return f'{self.name}. TXT "{self.value}"' + (f" in zone {self.zone}" if self.zone else "")
@@ -172,7 +173,7 @@ class Dns01Entry(msgspec.Struct, rename="camel", frozen=True, omit_defaults=True
         for segment in (choice.provider, choice.namespace, choice.webhook_group or "none"):
             if not PATH_SEGMENT.fullmatch(segment):
                 raise ValueError(f"{printable(segment, 80)!r} is not a DNS name")
-        if not 0 <= (self.cached_for or 0) <= 2 * MAX_SECONDS:
+        if not 0 <= (self.cached_for or 0) <= 2 * limits.LONGEST_DNS_SETTING:
             raise ValueError("cachedFor is longer than any TTL, or negative")
         _ = self.settings
 

@@ -192,3 +192,235 @@ SCHEDULED_A_NAMESPACE = 5
 FIRST_REHEARSAL_REPEAT = 600.0
 # Between two writes for one Certificate, when the first was refused or undone. It doubles too.
 FIRST_SCHEDULE_RETRY = 10.0
+
+# Calls to the CA
+
+# Let's Encrypt allows a burst of ten requests for a nonce. Two are kept for namespaces with none.
+CA_CALLS = {"shared": 6, "own": 1, "most": 8}
+# To hosts that only a Challenge names. They are apart, so that they take nothing from the CA's.
+FOREIGN_CA_CALLS = {"shared": 4, "own": 1, "most": 64}
+# Pebble can be told to refuse half of all nonces.
+NONCE_ATTEMPTS = 8
+# Enough for a vanity name, a scheme and a trailing slash.
+DIRECTORY_REDIRECTS = 3
+# For a rate limit that names no time.
+UNTIMED_RATE_LIMIT = 60.0
+# More than are ever between their accept and their verdict.
+ACCEPTS_REMEMBERED = 4096
+# Shorter than for a challenge's calls, since a person may be waiting.
+DIRECTORY_TIMEOUT = 10.0
+# An 8192-bit key fits. Checking a much larger one would take minutes of CPU.
+ACCOUNT_KEY_BYTES = 8192
+# The longest of Let's Encrypt's rate limits lasts a week.
+LONGEST_RETRY_AFTER = 8 * 86400
+# An authorization takes a kilobyte or two.
+CA_REPLY_BYTES = 1 << 20
+
+# The controller's connections
+
+# An account's connections and key are dropped once its renewals are over.
+IDLE_ACME_ACCOUNT_KEPT = 3600.0
+# A standby leads this soon after a clean handover.
+STANDBY_POLL = 1.0
+# Far more than a kubelet and a few scrapers open.
+METRICS_CONNECTIONS = 128
+
+# TXT values
+
+# The next order of a batch of renewals finds the zone IDs and the pace still known.
+IDLE_DNS_ACCOUNT_KEPT = 120
+# A pass ends after this long in a provider's queue, so that a deletion is noticed.
+PROVIDER_QUEUE_PATIENCE = 15.0
+# An Order's Challenges all come within this, and share one read of it.
+ORDER_REMEMBERED = 30
+# A timer can fire this much early, and must still end the wait that it was set for.
+TIMER_SLACK = 0.001
+# Longer than any call to a provider. An owner that is silent for so long holds nobody up.
+CALL_ABANDONED_AFTER = 90.0
+# Resolvers count in whole seconds, and still serve a record in the second in which it expires.
+CACHE_SLACK = 1.5
+# A sibling that takes longer than this to show costs less by waiting out the TTL itself.
+SIBLING_LAG = 20.0
+# cert-manager makes the Challenges of one Order within moments of each other.
+LISTED_SIBLING_WAIT = 3.0
+# With no Order to say whether a sibling comes, every challenge pays this wait.
+UNLISTED_SIBLING_WAIT = 1.0
+# What most of cert-manager's providers write.
+INHERITED_TTL = 60
+# A record that is missing for less than this is on its way, which is nobody's fault.
+NORMAL_DNS_LAG = 10.0
+# Looks slow down to this, so a record that appears or goes is noticed within a minute.
+LONGEST_LOOK_INTERVAL = 60.0
+# A slow provider looks the same as a lost record, and a repeated write does most of them no harm.
+FIRST_REWRITE = 3.0
+# A webhook expects one Present, so it gets another only when no provider is that slow.
+FIRST_WEBHOOK_REWRITE = 300.0
+# Resolvers seldom keep a set for longer, and the CA's keep it for far less.
+LONGEST_TTL_WAITED_OUT = 3600
+# A write that timed out cannot be called back, and no provider sits on one for longer.
+LATE_WRITE_LANDS_WITHIN = 180.0
+# Time for someone to put back a Secret or a permission that a removal needs.
+HOPELESS_REMOVAL_PATIENCE = 600.0
+# Enough for any validation. Anyone can name any value, so it must not be kept for them for ever.
+SHARED_VALUE_PATIENCE = 600.0
+# For what another value or the provider's queue is about to finish. It costs no call.
+WRITE_POLL = 0.1
+# After a failure, each new pass looks for mended credentials. This tells one pass from the next.
+CREDENTIALS_FRESH_FOR = 1.0
+# How long a webhook's write from before a restart gets to show, before it is taken for unsent.
+UNWITNESSED_WRITE_SHOWS_WITHIN = 20.0
+# A resolver caches a denial, so it is asked for a value in doubt only after so many failures.
+FAILURES_BEFORE_ASKING_A_RESOLVER = 5
+# acme-dns keeps ages in whole seconds, and cannot order two writes within one.
+SLOT_WRITE_SPACING = 1.1
+# Enough for a look and a journal write. One that cannot journal must not keep the turn.
+SLOT_TURN_LASTS = 5.0
+# Waiting on another challenge costs no call, and it takes seconds.
+SLOT_POLL = 1.0
+# An entry's key, and the key again in managedFields.
+BYTES_BESIDE_AN_ANSWER = 80
+
+# DNS look-ups and provider calls
+
+# The records of one order arrive within this of each other.
+BATCH_QUIET = 0.02
+# A rate-limited provider is worth waiting longer for, the larger the burst.
+PACED_QUIET_PER_RECORD = 0.1
+# However large the burst, a lull this long ends the batch.
+MAX_PACED_QUIET = 2.5
+# A steady trickle never makes a lull, so the first record waits only so many.
+BATCH_WINDOW_IN_QUIETS = 4
+# The longest that any record waits for its batch.
+LONGEST_BATCH_WINDOW = 20.0
+# A record that comes later than this is a single one again, and does not wait.
+BURST_ENDS_AFTER = 15.0
+# Brief throttling is no news. After so many refusals the status says it.
+THROTTLED_TRIES = 4
+# A longer pause is reported, and does not hold the batch.
+MAX_PAUSE_IN_PLACE = 10.0
+# Each holds a connection to the API server, for a minute if the webhook hangs.
+WEBHOOK_CALLS = {"shared": 4, "own": 4, "most": 256}
+# The shortest life that the API server gives a token.
+SERVICE_ACCOUNT_TOKEN_LASTS = 600
+# As long as the provider's call that waits for it.
+SERVICE_ACCOUNT_TOKEN_TIMEOUT = 60
+# For each tenant. One that names more lists of resolvers loses only its own caches.
+DNS_VIEWS_KEPT = 16
+# Nothing in a view's caches is older than a minute, so an idle one is worth nothing after this.
+IDLE_DNS_VIEWS_KEPT_FOR = 60.0
+# Resolvers give up at about this many.
+MAX_CNAMES = 8
+# One lost datagram costs a second.
+DNS_UDP_TIMEOUTS = (1.0, 2.0)
+# For TCP and HTTPS, which need a handshake first.
+DNS_STREAM_TIMEOUT = 4.0
+# A server that has gone silent is still asked every time, but is not waited for.
+SILENT_SERVER_TIMEOUT = 0.3
+# Then it gets a whole wait again, in case it is only slow.
+SERVER_COUNTS_AS_SILENT_FOR = 60.0
+# A burst larger than this overflows a server's socket buffer or meets its rate limit.
+QUESTIONS_PER_SERVER = {"shared": 32, "own": 4, "most": 128}
+# Tenants choose the servers, so their number needs a bound.
+SILENT_SERVERS_REMEMBERED = 1024
+# The protocol's own limit.
+DNS_MESSAGE_BYTES = 65_535
+# Delegations change, whatever their TTL says.
+DELEGATION_REMEMBERED = 60
+# Real names are delegated two or three times below their registry.
+MAX_REFERRALS = 8
+# The root has 13, and few zones have more.
+MAX_NS_HOSTS = 16
+# Two for each of those hosts. Each is asked at every look.
+MAX_NS_ADDRESSES = 32
+# For a question on which all of a zone's servers agree.
+SERVERS_SAMPLED = 3
+# A private network may have no way to the parent's servers, and must not wait long to learn that.
+PARENT_ZONE_PATIENCE = 2.0
+
+# The self-check's requests
+
+# The CA gives a resolver about as long.
+SITE_LOOKUP_TIMEOUT = 10.0
+# Let's Encrypt refuses a body of this size or more.
+ANSWER_BODY_BYTES = 128
+# Above what any proxy adds.
+ANSWER_HEADER_BYTES = 64 * 1024
+# A solver's whole answer fits, so it can be parsed once for all probes.
+ANSWER_FIRST_READ = 2048
+# That of cert-manager's solver pod, in thousandths. Quotas and LimitRanges were sized for it.
+RATIONED_MILLICPU = 100
+# With one replica in three lagging, thirty probes all miss it five times in a million.
+PROBE_WAVES = 3
+# Few enough at once for a small ingress controller.
+PROBES_A_WAVE = 10
+# So that a balancer which picks by load picks anew.
+BETWEEN_WAVES = 0.025
+# Under the strictest rate limits that sites set.
+BETWEEN_PACED_PROBES = 1.0
+# Each is probed, and a tenant chooses how many there are.
+MAX_SITE_ADDRESSES = 32
+# Let's Encrypt follows no more.
+MAX_REDIRECTS = 10
+
+# The API server
+
+# The API server allows an aggregated call, such as a webhook solver's, no longer.
+SLOW_CALL_SECONDS = 60
+# A page is in memory whole, with all that tenants have put into its objects.
+LIST_PAGE_SIZE = 100
+# More at once only queue in the API server. The reserve is for when an admission webhook hangs.
+API_CALLS = {"shared": 32, "own": 4, "most": 128}
+# A pass asks for an object's last state within moments of its end.
+DEPARTED_OBJECTS_KEPT = 256
+# Every call under way is refused when a token expires, and one login serves them all.
+RELOGIN_SECONDS = 10
+# Real objects nest about ten deep.
+MAX_JSON_DEPTH = 100
+# With fewer brackets than this, no nesting can exhaust Python's stack, now or in a comparison.
+SURELY_SHALLOW_BRACKETS = 300
+# Far more than all the settings of an issuer take together.
+CACHED_ANNOTATION_BYTES = 16 * 1024
+# Of labels, annotations, finalizers or conditions. Real objects have a handful.
+CACHED_ITEMS = 32
+# Of one field of a spec or status. The largest real ones are pod templates of a few kB.
+CACHED_FIELD_BYTES = 32 * 1024
+# Of a name or message. We show at most 1,000 characters of one.
+CACHED_TEXT_LENGTH = 2048
+# With the two below it adds up to under a minute, the longest that blindness goes unnoticed.
+WATCH_SECONDS = 40
+# The server sends a bookmark 2 s before the end, so a live watch is heard this close to it.
+WATCH_LEEWAY = 5.0
+# For the calls that only show whether we can see, which cost the server next to nothing.
+SIGHT_TIMEOUT = 10.0
+# The shortest watch that can be asked for. It shows that watches work again.
+TRIAL_WATCH_SECONDS = 1
+# Most breaks are mended at the first try.
+FIRST_WATCH_RETRY = 0.1
+# An API server that is back is noticed this soon.
+LONGEST_WATCH_RETRY = 5.0
+# A CRD, a right or a namespace that is missing stays so for long.
+ABSENT_KIND_RETRY = 10.0
+# An API server that restarts or sheds load is not worth a warning.
+WATCH_FAILURES_BEFORE_WARNING = 6
+
+# Input
+
+# Each may be asked in turn, and a tenant lists them.
+MAX_NAMESERVERS = 16
+# For a TTL or a wait. No challenge is worth waiting longer for.
+LONGEST_DNS_SETTING = 86_400
+# DNS allows no longer name.
+MAX_NAME_LENGTH = 253
+# Solver blocks up to this size are kept once for all of an issuer's challenges.
+LARGEST_SHARED_BLOCK = 4096
+# Of a duration's text. Real ones have a few characters.
+MAX_DURATION_LENGTH = 64
+
+# Shared by all connections
+
+# Of each kind. More than the names in the largest burst.
+LOOKUPS_REMEMBERED = 4096
+# For systems that claim to have no hard limit, and then refuse a higher one than this.
+FILES_WITHOUT_HARD_LIMIT = 10_240
+# Self-checks and DNS questions each get this many sockets, or a quarter of the limit if less.
+MOST_SOCKETS_OF_A_KIND = 1024

@@ -9,18 +9,18 @@ from collections.abc import Collection, Iterator
 
 import idna
 
+from solvers.model import limits
 from solvers.model.text import printable
 
 _LABEL = re.compile(r"[a-z0-9_-]{1,63}")
-_MAX_NAME_LENGTH = 253
 
 
 def dns_name(text: str) -> str:
     """Lower-case ASCII with no final dot."""
     name = text.strip().lower().removesuffix(".")
-    if not name.isascii() and len(name) <= _MAX_NAME_LENGTH:
+    if not name.isascii() and len(name) <= limits.MAX_NAME_LENGTH:
         name = ".".join(map(_a_label, name.split(".")))
-    if len(name) > _MAX_NAME_LENGTH or not all(map(_LABEL.fullmatch, name.split("."))):
+    if len(name) > limits.MAX_NAME_LENGTH or not all(map(_LABEL.fullmatch, name.split("."))):
         raise ValueError(f"'{printable(text, 80)}' is not a DNS name")
     return name
 
@@ -51,7 +51,7 @@ def pattern(text: str) -> str:
 def patterns_covering(name: str) -> Iterator[str]:
     """Every pattern that matches `name`, the most specific first."""
     yield name
-    if len(name) <= _MAX_NAME_LENGTH:
+    if len(name) <= limits.MAX_NAME_LENGTH:
         while name := name.partition(".")[2]:
             yield "*." + name
     yield "*"

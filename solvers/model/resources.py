@@ -6,10 +6,10 @@ from typing import Any
 
 from msgspec import Struct, field, json
 
+from solvers.model import limits
+
 Manifest = dict[str, Any]
 FIELD_MANAGER = "acme-solver"
-
-_LARGEST_SHARED = 4096
 
 
 class Slim(Struct, rename="camel", gc=False):
@@ -170,7 +170,7 @@ class ChallengeObject(Object):
     def __post_init__(self) -> None:
         # An issuer's challenges all carry the same blocks, which nothing changes in place.
         for name in self.spec.keys() & {"solver", "issuerRef"}:
-            if len(text := json.encode(self.spec[name])) <= _LARGEST_SHARED:
+            if len(text := json.encode(self.spec[name])) <= limits.LARGEST_SHARED_BLOCK:
                 self.spec[name] = _one_copy_of(text)
 
 

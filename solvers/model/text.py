@@ -4,6 +4,8 @@ import math
 import re
 from datetime import UTC, datetime
 
+from solvers.model import limits
+
 _UNIT_SECONDS = {
     "ns": 1e-9,
     "us": 1e-6,
@@ -15,7 +17,6 @@ _UNIT_SECONDS = {
     "h": 3600,
 }
 _TERM = r"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h)"
-_MAX_DURATION_LENGTH = 64
 
 
 def parse_duration(text: str) -> float:
@@ -23,7 +24,7 @@ def parse_duration(text: str) -> float:
     terms = text.strip().removeprefix("+")
     if terms == "0":
         return 0.0
-    if len(terms) > _MAX_DURATION_LENGTH or not re.fullmatch(f"(?:{_TERM})+", terms):
+    if len(terms) > limits.MAX_DURATION_LENGTH or not re.fullmatch(f"(?:{_TERM})+", terms):
         raise ValueError(f"{printable(text, 40)!r} is not a duration such as 30s or 1m30s")
     return math.fsum(float(n) * _UNIT_SECONDS[unit] for n, unit in re.findall(_TERM, terms))
 

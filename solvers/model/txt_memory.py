@@ -8,17 +8,13 @@ from typing import Literal
 from msgspec import Struct
 
 from providers.api import Capabilities
+from solvers.model import limits
 from solvers.model.dns01_options import Dns01Settings
 from solvers.model.journal import Choice, Entry
 from solvers.model.outcomes import Failing, Waiting
 from solvers.model.reasons import Reason
 
 Verb = Literal["add", "remove"]
-
-# A timer can fire this much early, and must still end the wait that it was set for.
-TIMER_SLACK = 0.001
-# Longer than any call to a provider. An owner that is silent for so long holds nobody up.
-CALL_ABANDONED_AFTER = 90.0
 
 
 class Wanted(Struct, frozen=True):
@@ -50,7 +46,7 @@ class Pause(Struct, frozen=True, gc=False):
 
     def outcome(self, now: float) -> Waiting | Failing | None:
         """None once it is over."""
-        if self.until - now <= TIMER_SLACK:
+        if self.until - now <= limits.TIMER_SLACK:
             return None
         ending = Failing if self.reason.is_fault else Waiting
         return ending(self.reason, self.message, self.until - now)
@@ -196,7 +192,9 @@ class Dns01Memory(Struct, frozen=True):
 
     def is_calling(self, verb: Verb, now: float) -> bool:
         call = self.call
-        return bool(call and call.verb == verb and now - call.heard_at < CALL_ABANDONED_AFTER)
+        return bool(
+            call and call.verb == verb and now - call.heard_at < limits.CALL_ABANDONED_AFTER
+        )
 
 
 class Around(Struct, frozen=True):

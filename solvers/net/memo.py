@@ -5,8 +5,8 @@ from collections.abc import Callable, Coroutine, Hashable
 from typing import Any, Generic, TypeVar
 
 from solvers.clock import Clock
+from solvers.model import limits
 
-_CAPACITY = 4096
 ValueT = TypeVar("ValueT")
 
 
@@ -40,7 +40,7 @@ class Memo(Generic[ValueT]):
         now = self._clock.monotonic()
         while self._values:
             oldest = next(iter(self._values))
-            if len(self._values) < _CAPACITY and now < self._values[oldest][1]:
+            if len(self._values) < limits.LOOKUPS_REMEMBERED and now < self._values[oldest][1]:
                 break
             del self._values[oldest]
         value, lifetime = task.result()

@@ -3,22 +3,18 @@
 import sys
 from contextlib import suppress
 
+from solvers.model import limits
 from solvers.net.tenant import Slots
 
 # The commands that inspect a cluster run on Windows too.
 if sys.platform != "win32":
     import resource
 
-# For systems that claim to have no hard limit, and then refuse a higher one than this.
-_FILES_WITHOUT_HARD_LIMIT = 10_240
-# Self-checks and DNS questions each get this many sockets, or a quarter of the limit if less.
-_MOST_SOCKETS_OF_A_KIND = 1024
-
 
 def raise_limit() -> None:
     """Call it at a server's start: the usual soft limit of 1,024 is there only for `select`."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = _FILES_WITHOUT_HARD_LIMIT if hard == resource.RLIM_INFINITY else hard
+    wanted = limits.FILES_WITHOUT_HARD_LIMIT if hard == resource.RLIM_INFINITY else hard
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
@@ -26,5 +22,5 @@ def raise_limit() -> None:
 def socket_slots() -> Slots:
     """For one kind of short-lived socket. A single tenant can hold a quarter of them."""
     soft = 512 if sys.platform == "win32" else resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    most = max(32, min(_MOST_SOCKETS_OF_A_KIND, soft // 4))
+    most = max(32, min(limits.MOST_SOCKETS_OF_A_KIND, soft // 4))
     return Slots(shared=most // 4, own=most // 32, most=most)

@@ -4,14 +4,10 @@ import math
 
 from msgspec.structs import replace
 
+from solvers.model import limits
 from solvers.model.outcomes import Waiting
 from solvers.model.reasons import Reason
 from solvers.model.txt_memory import Around, Dns01Memory, Visit
-
-# Resolvers count in whole seconds, and still serve a record in the second in which it expires.
-CACHE_SLACK = 1.5
-# A sibling that takes longer than this to show costs less by waiting out the TTL itself.
-SIBLING_LAG = 20.0
 
 
 def begin_visit(memory: Dns01Memory, now: float) -> Dns01Memory:
@@ -20,7 +16,7 @@ def begin_visit(memory: Dns01Memory, now: float) -> Dns01Memory:
         return memory
     ttl = memory.entry.ttl if memory.spread.ttl is None else memory.spread.ttl
     earlier = (visit for visit in memory.visits if now < visit.ended + visit.ttl)
-    visit = Visit(memory.entry.name, now, math.inf, ttl + CACHE_SLACK)
+    visit = Visit(memory.entry.name, now, math.inf, ttl + limits.CACHE_SLACK)
     return replace(memory, visits=(*earlier, visit))
 
 
@@ -36,7 +32,7 @@ def wait(memory: Dns01Memory, ready_at: float, around: Around, now: float) -> Wa
     name, wanted = memory.entry.name, memory.wanted
     if wanted.rehearsal:
         return None
-    own_ttl = (memory.spread.ttl or 0) + CACHE_SLACK
+    own_ttl = (memory.spread.ttl or 0) + limits.CACHE_SLACK
     stale_until, visited, siblings = -math.inf, False, []
     for peer in (memory, *around.peers):
         assert peer.wanted
@@ -58,7 +54,7 @@ def wait(memory: Dns01Memory, ready_at: float, around: Around, now: float) -> Wa
         return Waiting(Reason.SETTLING, message, stale_until - now)
     hold = 0.0 if siblings or visited else memory.sibling_wait or 0.0
     if any(s.spread.ready_at is None and not (s.is_stalled or s.is_visited) for s in siblings):
-        hold = SIBLING_LAG
+        hold = limits.SIBLING_LAG
     if now - ready_at < hold and not memory.is_visited:
         message = f"Waiting for the other value at {name}, so that the CA sees both."
         return Waiting(Reason.SETTLING, message, max(0.05, (now - ready_at) / 4))

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from solvers.model import limits
 from solvers.model.actions import Announce, WriteJournal
 from solvers.model.challenge import Challenge, Source
 from solvers.model.dns01_options import Dns01Settings
@@ -16,18 +17,11 @@ from solvers.model.outcomes import DONE, Done, Failing, Instant, Waiting
 from solvers.model.reasons import Fault, Reason
 from solvers.model.settings import Settings
 from solvers.model.txt_actions import Dns01Action, ReadOrder, SaveEntry, Step, VetConfig
-from solvers.model.txt_memory import TIMER_SLACK, Around, Dns01Memory, Evidence, Visit, Wanted
+from solvers.model.txt_memory import Around, Dns01Memory, Evidence, Visit, Wanted
 from solvers.rules import ca_cache, propagation, record
 from solvers.rules.provider_choice import read_choice, read_settings
 
 __all__ = ["Around", "Dns01Action", "Dns01Memory", "Step"]
-
-# cert-manager makes the Challenges of one Order within moments of each other.
-LISTED_SIBLING_WAIT = 3.0
-# With no Order to say whether a sibling comes, every challenge pays this wait.
-UNLISTED_SIBLING_WAIT = 1.0
-# What most of cert-manager's providers write.
-INHERITED_TTL = 60
 
 
 def vet(challenge: Challenge, issuer: Issuer, settings: Settings) -> None:
@@ -44,10 +38,10 @@ def recall(journal: Journal, now: float, *, unclean_takeover: bool) -> Dns01Memo
     memory = record.recall(replace(wanted, rehearsal=journal.rehearsal), at)
     # One with no zone is cert-manager's, and no leader of ours has written it.
     if entry.in_doubt or (unclean_takeover and at.zone):
-        memory = replace(memory, late_until=now + record.LATE_WRITE_LANDS_WITHIN)
+        memory = replace(memory, late_until=now + limits.LATE_WRITE_LANDS_WITHIN)
     accepted, cleaning = journal.accepted_at is not None, journal.phase is Phase.CLEANING
     if entry.cached_for or (accepted and cleaning):
-        ttl = entry.cached_for or at.ttl + ca_cache.CACHE_SLACK
+        ttl = entry.cached_for or at.ttl + limits.CACHE_SLACK
         memory = replace(memory, visits=(Visit(at.name, -math.inf, now, ttl),))
     if accepted:
         evidence = Evidence.TAKEN if entry.unchecked else Evidence.SEEN
@@ -65,9 +59,9 @@ def learn(memory: Dns01Memory, action: Dns01Action, result: object, now: Instant
     if isinstance(action, VetConfig):
         return replace(memory, inheritable=not isinstance(result, Exception))
     if isinstance(action, ReadOrder):
-        listed = LISTED_SIBLING_WAIT if result else 0.0
+        listed = limits.LISTED_SIBLING_WAIT if result else 0.0
         unknown = isinstance(result, Exception)
-        return replace(memory, sibling_wait=UNLISTED_SIBLING_WAIT if unknown else listed)
+        return replace(memory, sibling_wait=limits.UNLISTED_SIBLING_WAIT if unknown else listed)
     return record.learn(memory, action, result, now)
 
 
@@ -113,7 +107,7 @@ def check(
         native = challenge.source is Source.NATIVE
         if challenge.order and not native:
             return memory, ReadOrder(challenge.namespace, challenge.order, challenge.dns_name)
-        memory = replace(memory, sibling_wait=UNLISTED_SIBLING_WAIT if native else 0.0)
+        memory = replace(memory, sibling_wait=limits.UNLISTED_SIBLING_WAIT if native else 0.0)
     memory, step = propagation.confirm(memory, around, now.steady)
     return ca_cache.begin_visit(memory, now.steady) if isinstance(step, Done) else memory, step
 
@@ -133,7 +127,7 @@ def inherit(
     try:
         block = challenge.solver_config
         choice, name = read_choice(block, issuer), challenge_name(challenge.dns_name)
-        (inherited := Entry(name, name, "", challenge.answer, INHERITED_TTL)).validate()
+        (inherited := Entry(name, name, "", challenge.answer, limits.INHERITED_TTL)).validate()
     except (Fault, ValueError):
         # cert-manager could not have presented with this solver either.
         return memory, DONE
@@ -184,8 +178,8 @@ def clean_up(
     cached_for = memory.cached_until - now.steady
     entry = replace(entry, in_doubt=entry.in_doubt or memory.late_until is not None)
     # The usual case follows from what is journalled anyway, and costs no write.
-    implied = entry.cached_for or entry.record.ttl + ca_cache.CACHE_SLACK
-    if cached_for > (0 if takes_over else implied + TIMER_SLACK):
+    implied = entry.cached_for or entry.record.ttl + limits.CACHE_SLACK
+    if cached_for > (0 if takes_over else implied + limits.TIMER_SLACK):
         entry = replace(entry, cached_for=cached_for)
     if isinstance(step, Done):
         step = _linger(memory, cached_for if not settings.drain else 0.0, now.steady)

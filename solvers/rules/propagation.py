@@ -9,20 +9,9 @@ from solvers.model.outcomes import DONE, Done, Failing, Instant, Outcome, Waitin
 from solvers.model.reasons import Fault, Reason
 from solvers.model.text import timestamp
 from solvers.model.txt_actions import AskInSync, Look, Step, Survey
-from solvers.model.txt_memory import TIMER_SLACK, Around, Dns01Memory, Evidence, Pause
+from solvers.model.txt_memory import Around, Dns01Memory, Evidence, Pause
 from solvers.rules import ca_cache
 from solvers.rules.backoff import doubling
-
-# A record that is missing for less than this is on its way, which is nobody's fault.
-NORMAL_DNS_LAG = 10.0
-# Looks slow down to this, so a record that appears or goes is noticed within a minute.
-LONGEST_LOOK_INTERVAL = 60.0
-# A slow provider looks the same as a lost record, and a repeated write does most of them no harm.
-FIRST_REWRITE = 3.0
-# A webhook expects one Present, so it gets another only when no provider is that slow.
-FIRST_WEBHOOK_REWRITE = 300.0
-# Resolvers seldom keep a set for longer, and the CA's keep it for far less.
-LONGEST_TTL_WAITED_OUT = 3600
 
 
 def confirm(memory: Dns01Memory, around: Around, now: float) -> Step:
@@ -52,7 +41,7 @@ def honest(memory: Dns01Memory, step: Action | Outcome) -> Step:
 def learn(memory: Dns01Memory, result: object, now: Instant) -> Dns01Memory:
     spread = memory.spread
     since = now.steady if spread.missing_since is None else spread.missing_since
-    interval = min(max(0.1, (now.steady - since) / 4), LONGEST_LOOK_INTERVAL)
+    interval = min(max(0.1, (now.steady - since) / 4), limits.LONGEST_LOOK_INTERVAL)
     match result:
         case Survey(lacking=()):
             return _seen(memory, result, now.steady)
@@ -75,13 +64,13 @@ def _wait(memory: Dns01Memory, around: Around, now: float) -> Waiting | Failing 
     spread, settle = memory.spread, memory.wanted.settings.settle
     if spread.pause and (pause := spread.pause.outcome(now)):
         return pause
-    if (left := spread.checked_from - now) > TIMER_SLACK:
+    if (left := spread.checked_from - now) > limits.TIMER_SLACK:
         return Waiting(Reason.SETTLING, "Waiting out the delay before the check.", left)
     if spread.ready_at is not None:
         return ca_cache.wait(memory, spread.ready_at, around, now)
     if settle is None:
         settle = 0.0 if spread.signalled else memory.access.capabilities.settle_seconds
-    watched = now - spread.last_seen_at < LONGEST_LOOK_INTERVAL - TIMER_SLACK
+    watched = now - spread.last_seen_at < limits.LONGEST_LOOK_INTERVAL - limits.TIMER_SLACK
     if spread.seen_at is not None and watched and (left := spread.seen_at + settle - now) > 0:
         message = f"The TXT record is visible. Giving it {settle:g} s to reach every site."
         return Waiting(Reason.SETTLING, message, left)
@@ -96,7 +85,7 @@ def _seen(memory: Dns01Memory, found: Survey, now: float) -> Dns01Memory:
         missing_since=None,
         seen_at=now if memory.spread.seen_at is None else memory.spread.seen_at,
         last_seen_at=now,
-        ttl=min(found.ttl, LONGEST_TTL_WAITED_OUT),
+        ttl=min(found.ttl, limits.LONGEST_TTL_WAITED_OUT),
     )
     return replace(memory, spread=spread, checked_at=now, evidence=Evidence.SEEN)
 
@@ -105,7 +94,7 @@ def _missing(memory: Dns01Memory, found: Survey, interval: float, now: Instant) 
     assert memory.entry and memory.access
     spread, was_seen = memory.spread, memory.spread.seen_at is not None
     once = memory.access.writes_once
-    first = FIRST_WEBHOOK_REWRITE if once else FIRST_REWRITE
+    first = limits.FIRST_WEBHOOK_REWRITE if once else limits.FIRST_REWRITE
     patience = doubling(first, spread.writes)
     absent_since = spread.checked_from
     if once:
@@ -114,7 +103,7 @@ def _missing(memory: Dns01Memory, found: Survey, interval: float, now: Instant) 
         patience = 0.0
     reason = Reason.RECORD_NOT_VISIBLE
     if was_seen and spread.writes > 1:
-        reason, interval = Reason.CHANGE_REVERTED, min(patience, LONGEST_LOOK_INTERVAL)
+        reason, interval = Reason.CHANGE_REVERTED, min(patience, limits.LONGEST_LOOK_INTERVAL)
         message = (
             f"The TXT record at {memory.entry.name} keeps disappearing, and is written again with "
             "back-off. Make whatever else manages the zone ignore _acme-challenge names."
@@ -128,7 +117,7 @@ def _missing(memory: Dns01Memory, found: Survey, interval: float, now: Instant) 
             f"negative TTL runs until {timestamp(spread.denied_until)}. Delay the first check "
             "until the record is out, or turn recursive-only mode off."
         )
-    elif interval < NORMAL_DNS_LAG / 4:
+    elif interval < limits.NORMAL_DNS_LAG / 4:
         reason, message = Reason.PRESENTING, "Waiting for the TXT record to spread."
     else:
         message = _describe(found, memory.entry)

@@ -40,23 +40,9 @@ from solvers.model.txt_memory import (
 from solvers.rules import ca_cache, propagation, slots
 from solvers.rules.backoff import doubling
 
-# A write that timed out cannot be called back, and no provider sits on one for longer.
-LATE_WRITE_LANDS_WITHIN = 180.0
-# Time for someone to put back a Secret or a permission that a removal needs.
-HOPELESS_REMOVAL_PATIENCE = 600.0
 # When removals keep failing, DNS is believed that the value is gone only after this long: a slow
 # provider may not show it yet, and one whose write we did not witness may keep a private zone.
 ABSENCE_BELIEVED_AFTER = {Evidence.NONE: 600.0, Evidence.SEEN: 600.0, Evidence.UNKNOWN: 86_400.0}
-# Enough for any validation. Anyone can name any value, so it must not be kept for them for ever.
-SHARED_VALUE_PATIENCE = 600.0
-# For what another value or the provider's queue is about to finish. It costs no call.
-WRITE_POLL = 0.1
-# After a failure, each new pass looks for mended credentials. This tells one pass from the next.
-CREDENTIALS_FRESH_FOR = 1.0
-# How long a webhook's write from before a restart gets to show, before it is taken for unsent.
-UNWITNESSED_WRITE_SHOWS_WITHIN = 20.0
-# A resolver caches a denial, so it is asked for a value in doubt only after so many failures.
-FAILURES_BEFORE_ASKING_A_RESOLVER = 5
 
 # Missing or refused credentials, or a config that can never work. All else passes by itself.
 _HOPELESS = frozenset(
@@ -76,7 +62,7 @@ _HOPELESS = frozenset(
 _MAY_HAVE_LANDED = (Reason.PROVIDER_FAILED, Reason.PROVIDER_TIMEOUT)
 _WRONG_PLACE = (Reason.CREDENTIALS_REFUSED, Reason.ZONE_NOT_FOUND, Reason.RECORD_REJECTED)
 _NO_RETRY = Retry()
-FOR_PROVIDER = Waiting(Reason.PRESENTING, "Waiting for the DNS provider.", WRITE_POLL)
+FOR_PROVIDER = Waiting(Reason.PRESENTING, "Waiting for the DNS provider.", limits.WRITE_POLL)
 
 
 def recall(wanted: Wanted, entry: Entry) -> Dns01Memory:
@@ -112,7 +98,7 @@ def withdraw(
     now: float,
     *,
     awaited: bool = False,
-    patience: float = HOPELESS_REMOVAL_PATIENCE,
+    patience: float = limits.HOPELESS_REMOVAL_PATIENCE,
 ) -> Step:
     """Done once the value is gone, or `left_behind`. It is due again at `late_until`, if any."""
     memory = leave(_adopt(memory, stored, unwritten=False), now)
@@ -235,7 +221,10 @@ def _look_before_repeating(memory: Dns01Memory, entry: Entry, now: float) -> Ste
     settings, spread = memory.wanted.settings, memory.spread
     if not (memory.access.writes_once and memory.touched and settings.check) or spread.writes:
         return None
-    if settings.recursive_only and 0 < memory.retry.count < FAILURES_BEFORE_ASKING_A_RESOLVER:
+    if (
+        settings.recursive_only
+        and 0 < memory.retry.count < limits.FAILURES_BEFORE_ASKING_A_RESOLVER
+    ):
         return None
     if memory.shown is None:
         return memory, ReadValues(entry.name, settings)
@@ -243,9 +232,9 @@ def _look_before_repeating(memory: Dns01Memory, entry: Entry, now: float) -> Ste
         return _written(memory, now), DONE
     if memory.evidence is Evidence.UNKNOWN and not spread.pause:
         message = "Waiting to see whether the TXT record was written before the restart."
-        pause = Pause(Reason.PRESENTING, message, now + UNWITNESSED_WRITE_SHOWS_WITHIN)
+        pause = Pause(Reason.PRESENTING, message, now + limits.UNWITNESSED_WRITE_SHOWS_WITHIN)
         memory = replace(memory, shown=None, spread=replace(spread, pause=pause))
-        return memory, Waiting(pause.reason, message, UNWITNESSED_WRITE_SHOWS_WITHIN)
+        return memory, Waiting(pause.reason, message, limits.UNWITNESSED_WRITE_SHOWS_WITHIN)
     return None
 
 
@@ -283,9 +272,9 @@ def _leave_to_sharers(memory: Dns01Memory, entry: Entry, around: Around, now: fl
         if (peer.wanted.realm, peer.entry.zone) == (memory.wanted.realm, entry.zone):
             return replace(memory, touched=False), DONE
     # Theirs may be a second copy, or this very one under another config. So each removes its own.
-    if users and memory.removal and now - memory.removal.since < SHARED_VALUE_PATIENCE:
+    if users and memory.removal and now - memory.removal.since < limits.SHARED_VALUE_PATIENCE:
         message = "Another challenge still uses this value, through another provider."
-        return memory, Waiting(Reason.WAITING_FOR_TURN, message, slots.SLOT_POLL)
+        return memory, Waiting(Reason.WAITING_FOR_TURN, message, limits.SLOT_POLL)
     return None
 
 
@@ -300,7 +289,7 @@ def _reach_provider(memory: Dns01Memory, now: float) -> Step:
     retry = memory.retry
     connect = Connect(memory.wanted.choice, to_remove=memory.removal is not None)
     if retry.failure and not retry.under_way:
-        if now - retry.tried_at >= CREDENTIALS_FRESH_FOR:
+        if now - retry.tried_at >= limits.CREDENTIALS_FRESH_FOR:
             return memory, connect
         if pause := retry.failure.outcome(now):
             return memory, pause
@@ -311,9 +300,11 @@ def _reach_provider(memory: Dns01Memory, now: float) -> Step:
 def _follow_call(memory: Dns01Memory, now: float) -> Step:
     call = memory.call
     assert call and memory.entry
-    if call.slow and now - call.heard_at < WRITE_POLL / 2:
+    if call.slow and now - call.heard_at < limits.WRITE_POLL / 2:
         last = memory.retry.failure
-        return memory, Failing(last.reason, last.message, WRITE_POLL) if last else FOR_PROVIDER
+        return memory, Failing(
+            last.reason, last.message, limits.WRITE_POLL
+        ) if last else FOR_PROVIDER
     called_off = call.verb == "add" and memory.removal is not None
     return memory, ChangeRecord(call.verb, memory.entry, memory.retry.batch_limit, called_off)
 
@@ -331,7 +322,9 @@ def _learn_call(
         memory = slots.end_write(memory, now, landed=fault is None, in_doubt=in_doubt)
         memory = replace(memory, touched=memory.touched or in_doubt)
         if fault and fault.reason is Reason.PROVIDER_TIMEOUT:
-            memory = replace(memory, timed_out=True, late_until=now + LATE_WRITE_LANDS_WITHIN)
+            memory = replace(
+                memory, timed_out=True, late_until=now + limits.LATE_WRITE_LANDS_WITHIN
+            )
         once = memory.access is not None and memory.access.writes_once
         if action.called_off:
             return replace(memory, touched=memory.touched or not fault)

@@ -10,18 +10,12 @@ from collections.abc import Collection, Mapping
 from msgspec import Struct
 from msgspec.structs import replace
 
+from solvers.model import limits
 from solvers.model.journal import Entry
 from solvers.model.outcomes import Waiting
 from solvers.model.reasons import Fault, Reason
 from solvers.model.txt_actions import ReadValues
-from solvers.model.txt_memory import TIMER_SLACK, Around, Dns01Memory, Occupancy
-
-# acme-dns keeps ages in whole seconds, and cannot order two writes within one.
-SLOT_WRITE_SPACING = 1.1
-# Enough for a look and a journal write. One that cannot journal must not keep the turn.
-SLOT_TURN_LASTS = 5.0
-# Waiting on another challenge costs no call, and it takes seconds.
-SLOT_POLL = 1.0
+from solvers.model.txt_memory import Around, Dns01Memory, Occupancy
 
 
 class Turn(Struct, frozen=True):
@@ -80,11 +74,11 @@ def take_turn(
             f"{entry.slot} keeps only {kept}, and a write would evict one that is in use. "
             "This one is written when that challenge has finished."
         )
-        return waiting(Reason.WAITING_FOR_SLOT, message, SLOT_POLL)
-    if busy or held.next_write - now > TIMER_SLACK:
+        return waiting(Reason.WAITING_FOR_SLOT, message, limits.SLOT_POLL)
+    if busy or held.next_write - now > limits.TIMER_SLACK:
         message = f"Waiting for another write to {entry.slot} to end."
         return waiting(Reason.PRESENTING, message, 0.5 if busy else held.next_write - now)
-    memory = replace(memory, waits_for_slot=False, turn_until=now + SLOT_TURN_LASTS)
+    memory = replace(memory, waits_for_slot=False, turn_until=now + limits.SLOT_TURN_LASTS)
     # A resolver that is asked before the write would cache the answer.
     looks = unsure or (capacity > 1 and settings.check and not settings.recursive_only)
     if looks and not memory.shown:
@@ -114,7 +108,7 @@ def end_write(memory: Dns01Memory, now: float, *, landed: bool, in_doubt: bool) 
         held.version + 1,
         _after_write(held.newer, held.in_doubt) if landed else held.newer,
         held.in_doubt if in_doubt else None,
-        now + SLOT_WRITE_SPACING if landed or in_doubt else held.next_write,
+        now + limits.SLOT_WRITE_SPACING if landed or in_doubt else held.next_write,
     )
     return replace(memory, occupancy=ended)
 

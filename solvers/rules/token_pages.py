@@ -2,10 +2,8 @@
 
 from collections.abc import Collection, Mapping
 
+from solvers.model import limits
 from solvers.model.limits import COMFORTABLE_PAGE_BYTES, FULL_PAGE_BYTES
-
-# An entry's key, and the key again in managedFields.
-_BYTES_BESIDE_AN_ANSWER = 80
 
 Page = Mapping[str, str]
 
@@ -27,13 +25,13 @@ def plan_pages(
                 patches[name][key] = None
             else:
                 placed.add(key)
-                sizes[name] += _BYTES_BESIDE_AN_ANSWER + len(answer)
+                sizes[name] += limits.BYTES_BESIDE_AN_ANSWER + len(answer)
     if pages:
         target = min(pages, key=lambda name: max(sizes[name], COMFORTABLE_PAGE_BYTES))
         for key, answers in wanted.items():
             if key not in placed:
                 answer = next(iter(answers))
-                sizes[target] += _BYTES_BESIDE_AN_ANSWER + len(answer)
+                sizes[target] += limits.BYTES_BESIDE_AN_ANSWER + len(answer)
                 if sizes[target] > FULL_PAGE_BYTES:
                     break
                 patches[target][key] = answer

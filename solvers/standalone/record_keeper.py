@@ -11,9 +11,9 @@ from msgspec.structs import replace
 
 from solvers.clock import Clock
 from solvers.dns01 import Entry, Publisher
+from solvers.model import limits
 from solvers.model.outcomes import DONE, Done, Failing, Outcome, Waiting
 from solvers.model.reasons import Fault, Reason
-from solvers.rules.record import LATE_WRITE_LANDS_WITHIN
 from solvers.standalone.audit import audit
 from solvers.standalone.chores import Background
 from solvers.standalone.errors import Refused
@@ -26,7 +26,7 @@ from solvers.standalone.zone_routing import ZoneRouter
 # lego gives a request 30 s.
 _WRITE_SECONDS = 25.0
 # A write waits for its turn before it is sent.
-_WRITE_LANDS_WITHIN = _WRITE_SECONDS + LATE_WRITE_LANDS_WITHIN
+_WRITE_LANDS_WITHIN = _WRITE_SECONDS + limits.LATE_WRITE_LANDS_WITHIN
 # Credentials that are refused can be mended only by hand, and with a restart or a reload.
 _REFUSED_REMOVAL_PATIENCE = 86_400.0
 # Another server's removal of the same value usually ends within this.

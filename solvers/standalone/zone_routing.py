@@ -12,8 +12,9 @@ from providers.host.binding import fields
 from providers.host.runtime import Client, Runtime
 from solvers.clock import Clock
 from solvers.dns01 import Account, Dns01Settings, Engine, Entry, Publisher
-from solvers.dns01.placement import MAX_CNAMES, Chain, serves, too_many_cnames
+from solvers.dns01.placement import Chain, serves, too_many_cnames
 from solvers.dns01.view import Node, View
+from solvers.model import limits
 from solvers.model.reasons import Fault, Reason
 from solvers.model.txt_memory import Dns01Memory, Wanted
 from solvers.rules import record
@@ -94,7 +95,7 @@ class ZoneRouter:
         origin = name
         try:
             async with asyncio.timeout(_LOOKUP_SECONDS):
-                for _ in range(MAX_CNAMES + 1):
+                for _ in range(limits.MAX_CNAMES + 1):
                     if self._builtin.holding(name):
                         return name
                     if not (alias := (await self.view_of(name).node(name, need_alias=True)).alias):

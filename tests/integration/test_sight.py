@@ -9,11 +9,12 @@ import pytest
 from solvers.cli.controller import command
 from solvers.cli.controller_flags import build_settings
 from solvers.controller.cluster import Cluster
-from solvers.kube import kinds, watch
+from solvers.kube import kinds
 from solvers.kube.api import Api
 from solvers.kube.connection import connect, load_credentials
 from solvers.kube.errors import ApiError
 from solvers.kube.trimming import CUT
+from solvers.model import limits
 from solvers.net.tenant import TENANT
 from tests.clocks import SkippingClock
 from tests.integration.dns01_tools import no_leases
@@ -102,7 +103,7 @@ async def test_our_own_calls_count_at_once_after_a_restore(tenant, api_proxy, lo
 
 
 async def test_a_silent_watch_is_blindness_until_it_speaks(tenant, api_proxy, look, monkeypatch):
-    monkeypatch.setattr(watch, "_SIGHT_TIMEOUT", 3)
+    monkeypatch.setattr(limits, "SIGHT_TIMEOUT", 3)
     api_proxy.delay_watch("services", 3600)
     cluster = await look()
     await tenant.create(service(tenant, "new"))

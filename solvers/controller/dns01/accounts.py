@@ -9,10 +9,8 @@ import msgspec
 from solvers.clock import Clock, Timer
 from solvers.dns01 import Account, Engine
 from solvers.dns01.clients import Clients, SecretValues
+from solvers.model import limits
 from solvers.model.journal import Choice
-
-# The next order of a batch of renewals finds the zone IDs and the pace still known.
-_IDLE_SECONDS = 120
 
 
 @dataclass(slots=True)
@@ -72,7 +70,9 @@ class Accounts:
 
     def _expire_later(self, loan: Loan) -> None:
         if loan.key in self._loans:
-            loan.expiry = self._clock.call_later(_IDLE_SECONDS, lambda: self._expire(loan))
+            loan.expiry = self._clock.call_later(
+                limits.IDLE_DNS_ACCOUNT_KEPT, lambda: self._expire(loan)
+            )
 
     def _expire(self, loan: Loan) -> None:
         if loan.expiry:

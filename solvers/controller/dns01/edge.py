@@ -9,15 +9,13 @@ from solvers.controller.term import Term
 from solvers.dns01 import Engine
 from solvers.dns01.clients import Clients
 from solvers.kube.errors import ApiError
+from solvers.model import limits
 from solvers.model.journal import Choice, Journal
 from solvers.model.reasons import Fault, Reason
 from solvers.model.txt_actions import Connect, Dns01Action, ReadOrder, VetConfig
 from solvers.model.txt_memory import Access, Around, Dns01Memory
 from solvers.rules import dns01
 from solvers.rules.refusals import explain_refusal
-
-# A pass ends after this long in a provider's queue, so that a deletion is noticed.
-PROVIDER_QUEUE_PATIENCE = 15.0
 
 
 class Dns01Edge:
@@ -75,7 +73,7 @@ class Dns01Edge:
         except ApiError as error:
             return self._refusal(action, error)
         account = self._loans[key].account if key in self._loans else None
-        return await self._engine.execute(key, action, account, PROVIDER_QUEUE_PATIENCE)
+        return await self._engine.execute(key, action, account, limits.PROVIDER_QUEUE_PATIENCE)
 
     def forget(self, key: str) -> None:
         memory = self._ledger.memories.get(key)

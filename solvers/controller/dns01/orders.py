@@ -5,9 +5,8 @@ from collections import Counter
 from solvers.clock import Clock
 from solvers.kube import kinds
 from solvers.kube.api import Api
+from solvers.model import limits
 from solvers.net.memo import Memo
-
-_REMEMBER_SECONDS = 30
 
 
 class Orders:
@@ -26,4 +25,6 @@ class Orders:
             for authorization in (order and order.status.get("authorizations")) or ()
             if authorization.get("initialState") != "valid"
         )
-        return frozenset(name for name, count in pending.items() if count > 1), _REMEMBER_SECONDS
+        return frozenset(
+            name for name, count in pending.items() if count > 1
+        ), limits.ORDER_REMEMBERED
