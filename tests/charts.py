@@ -13,6 +13,11 @@ ROOT = Path(__file__).parents[1]
 MANIFESTS = ROOT / "manifests"
 CHART = MANIFESTS / "chart"
 
+BY_ZONE = {
+    "maxSkew": 1,
+    "topologyKey": "topology.kubernetes.io/zone",
+    "whenUnsatisfiable": "ScheduleAnyway",
+}
 EVERYTHING_ON = {
     "image": {"repository": "registry.example.test:5000/team/solver", "tag": "2"},
     "imagePullSecrets": [{"name": "registry"}],
@@ -23,6 +28,8 @@ EVERYTHING_ON = {
     "serviceAccount": {"annotations": {"eks.amazonaws.com/role-arn": "arn:aws:iam::1:role/dns"}},
     "proxy": {"https": "http://proxy.example.test:3128", "noProxy": ".svc,10.0.0.0/8"},
     "caBundle": {"configMap": "roots"},
+    "commonLabels": {"team": "platform"},
+    "topologySpreadConstraints": [BY_ZONE],
     "extraArgs": ["--max-parked=7"],
     "podLabels": {"azure.workload.identity/use": "true"},
     **{

@@ -132,7 +132,7 @@ roleRef:
   name: "acme-solver:acme-solver"
 subjects:
   - kind: ServiceAccount
-    name: acme-solver
+    name: "acme-solver"
     namespace: "acme-solver"
 
 ---
@@ -170,7 +170,7 @@ roleRef:
   name: "acme-solver"
 subjects:
   - kind: ServiceAccount
-    name: acme-solver
+    name: "acme-solver"
     namespace: "acme-solver"
 ---
 # Source: acme-solver/templates/monitoring.yaml
@@ -220,7 +220,7 @@ spec:
       annotations:
         acme-solver.io/solver-image: localhost/acme-solver:0.1.0
     spec:
-      serviceAccountName: acme-solver
+      serviceAccountName: "acme-solver"
       enableServiceLinks: false
       securityContext:
         runAsNonRoot: true

@@ -12,6 +12,17 @@ image:
 # namespace that has challenges.
 imagePullSecrets: []
 
+# Either renames the controller's objects in the release's namespace; fullnameOverride wins.
+nameOverride: ""
+fullnameOverride: ""
+
+# For every object of the chart, and its pods. Solver pods get theirs from solverPodTemplate.
+commonLabels: {}
+
+rbac:
+  # With false, the chart makes no role or binding.
+  create: true
+
 # One replica works; the others stand by.
 replicaCount: 1
 
@@ -73,6 +84,8 @@ responder:
       memory: 160Mi
   podLabels: {}
   podAnnotations: {}
+  # Empty means: prefer a different node for each replica.
+  topologySpreadConstraints: []
   service:
     type: ClusterIP
     annotations: {}
@@ -88,6 +101,9 @@ extraVolumes: []
 extraVolumeMounts: []
 
 serviceAccount:
+  # The controller's. With false, `name` must be that of an account that exists.
+  create: true
+  name: ""
   # Cloud workload identity goes here, such as eks.amazonaws.com/role-arn.
   annotations: {}
 
@@ -116,6 +132,8 @@ metrics:
 serviceMonitor:
   enabled: false
   interval: 30s
+  relabelings: []
+  metricRelabelings: []
   labels: {}
 prometheusRule:
   enabled: false
@@ -158,6 +176,8 @@ nodeSelector:
 tolerations: []
 # Empty means: prefer a different node for each replica.
 affinity: {}
+# One with no labelSelector gets the controller's.
+topologySpreadConstraints: []
 priorityClassName: ""
 dnsPolicy: ""
 dnsConfig: {}

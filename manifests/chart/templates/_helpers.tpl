@@ -1,7 +1,22 @@
 {{/*
-Namespaced objects have the fixed name acme-solver. Two installs in one namespace would share a
-leader Lease, so it is right that Helm refuses the second. Objects outside the release's namespace
-carry that namespace in their name.
+`helm upgrade --reuse-values` brings no defaults for values that the earlier chart lacked, so a
+template reads those with `dig` or `default`.
+*/}}
+{{- define "acme-solver.name" -}}
+{{ .Values.fullnameOverride | default .Values.nameOverride | default "acme-solver" }}
+{{- end }}
+
+{{- define "acme-solver.serviceAccountName" -}}
+{{- $name := dig "serviceAccount" "name" "" .Values.AsMap }}
+{{- if not (or $name (dig "serviceAccount" "create" true .Values.AsMap)) }}
+{{- fail "With serviceAccount.create=false, set serviceAccount.name to an account that exists." }}
+{{- end }}
+{{- $name | default (include "acme-solver.name" .) }}
+{{- end }}
+
+{{/*
+For objects outside the release's namespace. Two installs in one namespace would share a leader
+Lease, so no override changes this name, and Helm refuses the second.
 */}}
 {{- define "acme-solver.globalName" -}}
 acme-solver:{{ .Release.Namespace }}
@@ -20,12 +35,12 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 
 {{/* Takes the root context as "root", and optionally a name, a namespace and more labels. */}}
 {{- define "acme-solver.metadata" -}}
-name: {{ .name | default "acme-solver" | quote }}
+name: {{ .name | default (include "acme-solver.name" .root) | quote }}
 {{- if not .clusterScoped }}
 namespace: {{ .namespace | default .root.Release.Namespace | quote }}
 {{- end }}
 labels:
-  {{- merge (include "acme-solver.labels" .root | fromYaml) (.labels | default dict) | toYaml | nindent 2 }}
+  {{- merge (include "acme-solver.labels" .root | fromYaml) (.labels | default dict) (.root.Values.commonLabels | default dict) | toYaml | nindent 2 }}
 {{- end }}
 
 {{- define "acme-solver.image" -}}
@@ -36,6 +51,7 @@ labels:
 
 {{/* A role bound to the controller, or to "account": in "namespace" if given, else cluster-wide. */}}
 {{- define "acme-solver.grant" -}}
+{{- if dig "rbac" "create" true .root.Values.AsMap }}
 {{- $kind := empty .namespace | ternary "ClusterRole" "Role" }}
 {{- $metadata := include "acme-solver.metadata" (dict "root" .root "name" .name "namespace" .namespace "clusterScoped" (empty .namespace)) }}
 ---
@@ -56,6 +72,16 @@ roleRef:
   name: {{ .name | quote }}
 subjects:
   - kind: ServiceAccount
-    name: {{ .account | default "acme-solver" }}
+    name: {{ .account | default (include "acme-solver.serviceAccountName" .root) | quote }}
     namespace: {{ .root.Release.Namespace | quote }}
+{{- end }}
+{{- end }}
+
+{{/* Takes "constraints", and the "selector" for those that have none, which would count no pod. */}}
+{{- define "acme-solver.spread" -}}
+topologySpreadConstraints:
+  {{- range .constraints }}
+  {{- $own := dict "labelSelector" (dict "matchLabels" (fromYaml $.selector)) }}
+  {{- list (hasKey . "labelSelector" | ternary . (merge $own .)) | toYaml | nindent 2 }}
+  {{- end }}
 {{- end }}

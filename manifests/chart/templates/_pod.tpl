@@ -1,7 +1,7 @@
 {{/* What the controller and the check Job share, so that the check sees what the controller will. */}}
 
 {{- define "acme-solver.podMetadata" -}}
-{{- $labels := merge (dict "app.kubernetes.io/component" .component) (include "acme-solver.labels" .root | fromYaml) .root.Values.podLabels -}}
+{{- $labels := merge (dict "app.kubernetes.io/component" .component) (include "acme-solver.labels" .root | fromYaml) .root.Values.podLabels (.root.Values.commonLabels | default dict) -}}
 labels:
   {{- toYaml $labels | nindent 2 }}
 annotations:
@@ -10,7 +10,7 @@ annotations:
 {{- end }}
 
 {{- define "acme-solver.podSpec" -}}
-serviceAccountName: acme-solver
+serviceAccountName: {{ include "acme-solver.serviceAccountName" . | quote }}
 {{- /* A Service's variables would be read as ACME_SOLVER_<FLAG>. */}}
 enableServiceLinks: false
 securityContext:

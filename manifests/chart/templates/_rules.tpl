@@ -141,7 +141,7 @@
 {{- if .Values.check.enabled }}
 - apiGroups: [""]
   resources: [serviceaccounts]
-  resourceNames: [acme-solver]
+  resourceNames: [{{ include "acme-solver.serviceAccountName" . | quote }}]
   verbs: [get]
 - apiGroups: [apps]
   resources: [deployments]

@@ -3,7 +3,7 @@ apiVersion: batch/v1
 kind: Job
 metadata:
   {{- /* A Job cannot be edited, so each revision gets its own. */}}
-  {{- include "acme-solver.metadata" (dict "root" $ "name" (printf "acme-solver-check-%d" .Release.Revision) "labels" (dict "app.kubernetes.io/component" "check")) | nindent 2 }}
+  {{- include "acme-solver.metadata" (dict "root" $ "name" (printf "%s-check-%d" (include "acme-solver.name" .) .Release.Revision) "labels" (dict "app.kubernetes.io/component" "check")) | nindent 2 }}
 spec:
   backoffLimit: 0
   activeDeadlineSeconds: 600

@@ -23,6 +23,9 @@ spec:
                   matchLabels:
                     {{- include "acme-solver.selector" . | nindent 20 }}
       {{- end }}
+      {{- with .Values.topologySpreadConstraints }}
+      {{- include "acme-solver.spread" (dict "constraints" . "selector" (include "acme-solver.selector" $)) | nindent 6 }}
+      {{- end }}
       containers:
         - name: controller
           args:

@@ -22,6 +22,11 @@ spec:
   endpoints:
     - port: metrics
       interval: {{ .Values.serviceMonitor.interval }}
+      {{- range $field := list "relabelings" "metricRelabelings" }}
+      {{- with get $.Values.serviceMonitor $field }}
+      {{- dict $field . | toYaml | nindent 6 }}
+      {{- end }}
+      {{- end }}
 {{- end }}
 {{- if .Values.prometheusRule.enabled }}
 ---
@@ -37,7 +42,7 @@ spec:
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  {{- include "acme-solver.metadata" (dict "root" $ "name" "acme-solver-dashboard" "labels" .Values.dashboard.labels) | nindent 2 }}
+  {{- include "acme-solver.metadata" (dict "root" $ "name" (print (include "acme-solver.name" .) "-dashboard") "labels" .Values.dashboard.labels) | nindent 2 }}
 data:
   acme-solver.json: {{ .Files.Get "files/dashboard.json" | quote }}
 {{- end }}

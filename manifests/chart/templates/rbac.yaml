@@ -3,7 +3,7 @@
 {{- $cluster := include "acme-solver.rules.cluster" . }}
 {{- $certManager := has "cert-manager" .Values.sources }}
 
-{{- include "acme-solver.grant" (dict "root" $ "name" "acme-solver" "namespace" .Release.Namespace "rules" (include "acme-solver.rules.own" .)) }}
+{{- include "acme-solver.grant" (dict "root" $ "name" (include "acme-solver.name" .) "namespace" .Release.Namespace "rules" (include "acme-solver.rules.own" .)) }}
 
 {{- if .Values.watchNamespaces }}
 {{- include "acme-solver.grant" (dict "root" $ "name" $name "rules" $cluster) }}

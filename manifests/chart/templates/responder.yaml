@@ -58,7 +58,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- merge ($selector | fromYaml) (include "acme-solver.labels" . | fromYaml) (dig "podLabels" dict $own) | toYaml | nindent 8 }}
+        {{- merge ($selector | fromYaml) (include "acme-solver.labels" . | fromYaml) (dig "podLabels" dict $own) (.Values.commonLabels | default dict) | toYaml | nindent 8 }}
       annotations:
         {{- merge (dict) (dig "podAnnotations" dict $own) (dict "sidecar.istio.io/inject" "false") | toYaml | nindent 8 }}
     spec:
@@ -74,13 +74,8 @@ spec:
       {{- dict $field . | toYaml | nindent 6 }}
       {{- end }}
       {{- end }}
-      topologySpreadConstraints:
-        - maxSkew: 1
-          topologyKey: kubernetes.io/hostname
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels:
-              {{- $selector | nindent 14 }}
+      {{- $byNode := dict "maxSkew" 1 "topologyKey" "kubernetes.io/hostname" "whenUnsatisfiable" "ScheduleAnyway" }}
+      {{- include "acme-solver.spread" (dict "constraints" ($own.topologySpreadConstraints | default (list $byNode)) "selector" $selector) | nindent 6 }}
       containers:
         - name: responder
           image: {{ include "acme-solver.image" . | quote }}

@@ -1,3 +1,4 @@
+{{- if dig "rbac" "create" true .Values.AsMap }}
 {{- /* Whoever may view or edit a namespace may do the same with its SolverChallenges and Rehearsals. */}}
 {{- $resources := list (has "native" .Values.sources | ternary "solverchallenges" "") (has "cert-manager" .Values.sources | ternary "rehearsals" "") | compact }}
 {{- range $role, $verbs := dict "view" "get, list, watch" "edit" "create, delete, deletecollection, patch, update" }}
@@ -11,4 +12,5 @@ rules:
   - apiGroups: [acme-solver.io]
     resources: [{{ join ", " $resources }}]
     verbs: [{{ $verbs }}]
+{{- end }}
 {{- end }}
