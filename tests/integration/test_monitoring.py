@@ -25,6 +25,7 @@ KNOWN_LABELS = {
     "state": {"valid", "invalid", "expired", "errored"},
     "outcome": {"ok", "error", "throttled"},
     "provider": {"rfc2136"},
+    "way": {"shared", "standing"},
 }
 
 

@@ -162,16 +162,18 @@ async def test_whatever_kills_every_pod_meets_a_back_off_and_is_named(
     created_at = []
 
     while running.clock.skipped < 300:
-        pod = await running.until(lambda: tenant.get("pods", solver_name(order)), step=3)
+        step = max(3, running.clock.skipped / 8)
+        pod = await running.until(lambda: tenant.get("pods", solver_name(order)), step=step)
         created_at.append(running.clock.monotonic())
         await evict(tenant, solver_name(order))
         await eventually(lambda pod=pod: _gone(tenant, pod))
 
     pauses = [later - earlier for earlier, later in pairwise(created_at)]
     assert len(created_at) <= 11
-    assert pauses[-1] >= 55 and pauses[3] >= 14
+    assert pauses[-1] >= 120 and pauses[3] >= 14
     assert "The node was low on memory" in await order.reason("PodKeepsDying")
     await tenant.leave_pods_alone(False)
+    await running.until(lambda: pods_made(audit, install) > len(created_at), step=60)
     await running.valid(order)
 
 

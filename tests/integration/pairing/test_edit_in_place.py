@@ -140,7 +140,7 @@ async def test_constant_reverts_meet_a_back_off_that_names_the_manager_and_no_ac
     async def path_is_back():
         return path_of(order.challenge) in str(await spec_of_site(tenant))
 
-    await running.until(path_is_back)
+    await running.until(path_is_back, step=30)
     if not wait:
         # In real time: Traefik needs the pause that follows a repair.
         await order.valid()
