@@ -173,6 +173,8 @@ GIVES_WAY_FOR = 30.0
 MOST_WITHDRAWALS = 3
 # A real challenge that has no pod by now is not waiting for room, unless it says so.
 REAL_CHALLENGE_STARTS_WITHIN = 20.0
+# One that is not presented by now is stuck, and must not keep other namespaces from rehearsing.
+REAL_CHALLENGE_PRESENTED_WITHIN = 120.0
 # One command's rehearsals share a look at the account key and the directory, and the next does not.
 REHEARSED_ACCOUNT_REMEMBERED = 5.0
 # For all the look-ups that lead to one name's CAA records.

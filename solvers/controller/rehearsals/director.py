@@ -96,9 +96,20 @@ class Director:
 
     def _on_real(self, source: Source, _: object, new: ChallengeObject | None) -> None:
         if new and self._trials.running and (real := sources.read_challenge(source, new)):
-            trials, now = self._trials.running.values(), self._clock.now()
-            for uid in {t.uid for t in trials if precedence.shared_with(t, real, now)}:
+            trials, used = (
+                self._trials.running.values(),
+                precedence.in_use([real], self._clock.now()),
+            )
+            for uid in {trial.uid for trial in trials if self._contested(trial, used)}:
                 self._react(uid)
+
+    def _contested(self, trial: Challenge, used: set[precedence.Use]) -> str:
+        run = self._runs.get(trial.uid)
+        issuer = run.facts.issuer if run and run.facts else None
+        makes_objects = not issuer or precedence.makes_objects(
+            issuer.options, self._term.settings.ways
+        )
+        return precedence.shared_with(trial, used, makes_objects=makes_objects)
 
     def _react(self, uid: str) -> None:
         """A trial must go at once, even while its Rehearsal's round waits for the API server."""
@@ -151,13 +162,13 @@ class Director:
     def _observe(self, rehearsal: Rehearsal) -> Surroundings:
         meta, known = rehearsal.metadata, self._trials
         run = self._runs.get(meta.uid)
-        trials = [part.trial for part in run.parts if part.trial] if run else []
-        real, now = list(self._real_near(trials)), self._clock.now()
+        trials = run.open_trials if run else []
+        used = precedence.in_use(self._real_near(trials), self._clock.now())
         sights = {
             trial.key: TrialSight(
                 known.outcomes.get(trial.key),
                 known.warnings.get(trial.key),
-                next(filter(None, (precedence.shared_with(trial, r, now) for r in real)), ""),
+                self._contested(trial, used),
             )
             for trial in trials
         }

@@ -36,6 +36,11 @@ class BridgeKeeper:
         self._settings = term.settings
         self._spans: dict[str, _Span] = {}
 
+    @property
+    def idle(self) -> bool:
+        """No bridge is left, not even one whose removal waits for a retry."""
+        return self.queue.idle and not self._spans
+
     def want(self, key: str, namespace: str, bridge: Bridge, wanted: bool) -> None:
         place = f"{namespace}/{bridge.name}"
         span = self._spans.setdefault(place, _Span())

@@ -16,6 +16,7 @@ from solvers.model.outcomes import DONE
 from solvers.model.ways import Way
 from solvers.rules.observed import Hosting
 from solvers.rules.responder import Claims, claims_of
+from solvers.rules.token_pages import Bid
 
 
 class ResponderKeeper:
@@ -28,7 +29,7 @@ class ResponderKeeper:
 
     @property
     def idle(self) -> bool:
-        return self._bridges.queue.idle and self._tokens.queue.idle and not self._tokens
+        return self._bridges.idle and self._tokens.idle
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -62,8 +63,9 @@ class ResponderKeeper:
         if old.token != new.token:
             if old.token:
                 self._tokens.want(key, old.token.key, None)
-            if new.token:
-                self._tokens.want(key, new.token.key, new.token.answer)
+            if journal and new.token:
+                bid = Bid(new.token.answer, journal.namespace, journal.source)
+                self._tokens.want(key, new.token.key, bid)
         if old.bridge != new.bridge:
             if old.bridge:
                 self._bridges.want(key, *old.bridge, wanted=False)

@@ -11,7 +11,7 @@ from solvers.model.outcomes import DONE, Failing, Outcome, Waiting
 from solvers.model.reasons import Reason
 from solvers.rules import backoff
 from solvers.rules.observed import outcome_of
-from solvers.rules.token_pages import plan_pages
+from solvers.rules.token_pages import Bid, allot, plan_pages
 
 _UNDER_WAY = Waiting(Reason.PRESENTING, "The token is on its way to the responder.", math.inf)
 _TAKEN = Failing(
@@ -22,6 +22,11 @@ _NO_ROOM = Failing(
     Reason.RESPONDER_UNAVAILABLE,
     "The responder's ConfigMaps acme-solver-tokens-* are missing or full. Install the chart again, "
     "or lower --max-concurrent-http01.",
+)
+_OVER_SHARE = Failing(
+    Reason.RESPONDER_UNAVAILABLE,
+    "This namespace has used up its share of the responder's room for tokens. Delete the "
+    "challenges that it no longer needs, or wait for them to end.",
 )
 _REVERTED = Failing(
     Reason.CHANGE_REVERTED,
@@ -37,21 +42,24 @@ class TokenWriter:
         self._pages, self._namespace = term.cluster.responder.pages, term.settings.lease_namespace
         self._in_doubt: set[str] = set()
         """The pages whose last write failed, and so may or may not have landed."""
-        self._wanted: dict[str, dict[str, str]] = {}
+        self._wanted: dict[str, dict[str, Bid]] = {}
         """For each token key, the answer that each challenge key wants there."""
         self._served: dict[str, str] = {}
+        self._over_share: set[str] = set()
         self._trouble: Waiting | Failing | None = None
         self._setbacks = 0
         self._not_before = self._set_back_at = -math.inf
 
-    def __len__(self) -> int:
-        return len(self._served)
+    @property
+    def idle(self) -> bool:
+        """No token is left, not even one whose removal waits for a retry."""
+        return self.queue.idle and not self._served and not self._in_doubt
 
-    def want(self, key: str, token_key: str, answer: str | None) -> None:
+    def want(self, key: str, token_key: str, bid: Bid | None) -> None:
         answers = self._wanted.setdefault(token_key, {})
         answers.pop(key, None)
-        if answer is not None:
-            answers[key] = answer
+        if bid is not None:
+            answers[key] = bid
         elif not answers:
             del self._wanted[token_key]
         self.look()
@@ -61,7 +69,7 @@ class TokenWriter:
 
     def outcome(self, token_key: str, answer: str) -> Outcome:
         if (served := self._served.get(token_key)) is None:
-            return self._trouble or _UNDER_WAY
+            return _OVER_SHARE if token_key in self._over_share else self._trouble or _UNDER_WAY
         return DONE if served == answer else _TAKEN
 
     async def _converge(self, _: str) -> float | None:
@@ -79,7 +87,8 @@ class TokenWriter:
             return 0.0
         self._take_stock()
         if not wrote:
-            self._report(None if self._wanted.keys() <= self._served.keys() else _NO_ROOM)
+            unplaced = self._wanted.keys() - self._served.keys() - self._over_share
+            self._report(_NO_ROOM if unplaced else None)
             return None
         self._report(None)
         self._not_before = self._clock.monotonic() + limits.BETWEEN_TOKEN_WRITES
@@ -90,8 +99,15 @@ class TokenWriter:
             await self._pages[name].read(self._api, self._namespace, name)
             self._in_doubt.remove(name)
         held = {page.metadata.name: page for cache in self._pages.values() for page in cache}
-        wanted = {token_key: answers.values() for token_key, answers in self._wanted.items()}
-        patches = plan_pages({name: page.data for name, page in held.items()}, wanted)
+        pages = {name: page.data for name, page in held.items()}
+        wanted = allot(
+            pages, {token_key: bids.values() for token_key, bids in self._wanted.items()}
+        )
+        before, self._over_share = self._over_share, self._wanted.keys() - wanted.keys()
+        for token_key in before ^ self._over_share:
+            for key in self._wanted.get(token_key, ()):
+                self._wake(key)
+        patches = plan_pages(pages, wanted)
         # Or a challenge could be accepted on a token that is being removed.
         for token_key in set().union(*patches.values()):
             self._served.pop(token_key, None)
@@ -110,7 +126,7 @@ class TokenWriter:
         undone = False
         for token_key, answers in self._wanted.items():
             if before.get(token_key) != self._served.get(token_key):
-                undone |= before.get(token_key) in answers.values()
+                undone |= any(bid.answer == before.get(token_key) for bid in answers.values())
                 for key in answers:
                     self._wake(key)
         return undone

@@ -80,6 +80,8 @@ class Attempt(Struct, frozen=True):
     finding: Finding = field(default_factory=lambda: _QUEUED)
     running_since: float | None = None
     failing_since: float | None = None
+    fault: Reason | None = None
+    """The last one seen, which `failing_since` is about."""
     hurried_at: float = -math.inf
     contested_since: float | None = None
     withdrawals: int = 0
@@ -94,6 +96,12 @@ class Run(Struct, frozen=True):
     facts: Facts | None = None
     parts: tuple[Part, ...] = ()
     attempts: Mapping[str, Attempt] = {}
+
+    @property
+    def open_trials(self) -> list[Challenge]:
+        """Those with no verdict yet, begun or not."""
+        ended = {name for name, attempt in self.attempts.items() if attempt.finding.verdict}
+        return [part.trial for part in self.parts if part.trial and part.name not in ended]
 
 
 class Chore(Enum):
@@ -197,7 +205,9 @@ def _try(seen: Surroundings, part: Part, attempt: Attempt, now: float, *, room: 
     attempt = replace(attempt, finding=Finding(None, outcome.reason, outcome.message))
     if isinstance(outcome, Waiting):
         return Attempt(finding_of(outcome.reason, outcome.message)) if overdue else attempt
-    since = now if attempt.failing_since is None else attempt.failing_since
+    since = attempt.failing_since
+    if since is None or outcome.reason is not attempt.fault:
+        since = now
     if outcome.reason is Reason.QUOTA_EXCEEDED:
         # Renewals do not all come at once, so what other trials take says nothing of them.
         since, patience = now if seen.crowded else since, limits.QUOTA_SETTLES_WITHIN
@@ -207,7 +217,7 @@ def _try(seen: Surroundings, part: Part, attempt: Attempt, now: float, *, room: 
             return Attempt(replace(attempt.finding, verdict=Prospect.NOT_TESTED))
     if outcome.reason in _LASTING or now - since >= patience or overdue:
         return Attempt(finding_of(outcome.reason, outcome.message))
-    return replace(attempt, failing_since=since)
+    return replace(attempt, failing_since=since, fault=outcome.reason)
 
 
 def _give_way(attempt: Attempt, shared: str, now: float) -> Attempt:

@@ -29,11 +29,12 @@ from solvers.model.rehearsal import (
 )
 from solvers.model.resources import IssuerObject, Meta, Untyped
 from solvers.model.txt_memory import Around, Dns01Memory, Wanted
+from solvers.model.ways import Way, Ways
 from solvers.rules import ca_cache
 from solvers.rules.caa import Property
 from solvers.rules.rehearsal import schedule
 from solvers.rules.rehearsal.plan import Facts, plan, require_orderable
-from solvers.rules.rehearsal.precedence import shared_with
+from solvers.rules.rehearsal.precedence import in_use, makes_objects, shared_with
 from solvers.rules.rehearsal.progress import Chore, Run, Surroundings, TrialSight, advance
 from solvers.rules.selection import with_overrides
 from tests.unit.rules.given import NOW, SETTINGS, challenge, table
@@ -314,8 +315,25 @@ UP, OLD = {"status": {"presented": True}}, {"created": 0}
     }
 )
 def test_a_trial_gives_way_to_whatever_it_could_harm(case):
-    shared = shared_with(challenge(**SAME | case[0]), challenge(**case[1]), NOW.wall)
-    assert shared.removeprefix("the same ") == case[2]
+    found = shared(challenge(**SAME | case[0]), challenge(**case[1]))
+    assert found.removeprefix("the same ") == case[2]
+
+
+def shared(trial, real, **how):
+    return shared_with(trial, in_use([real], NOW.wall), **how)
+
+
+@table(
+    {
+        "standing by default": (Way.STANDING, {}, ""),
+        "standing by choice": (Way.POD, {"http01-responder": "Standing"}, ""),
+        "a pod by choice": (Way.STANDING, {"http01-responder": "pod"}, "the same quota"),
+        "shared makes a Service and a route": (Way.SHARED, {}, "the same quota"),
+    }
+)
+def test_a_standing_trial_takes_nobodys_room(case):
+    makes = makes_objects(case[1], Ways(case[0]))
+    assert shared(challenge(**SAME), challenge(), makes_objects=makes) == case[2]
 
 
 def test_a_real_txt_value_waits_neither_for_a_trials_value_nor_out_its_ttl():
@@ -402,3 +420,31 @@ def test_failures_with_one_cause_are_grouped_and_the_soonest_expiry_comes_first(
     groups = [[each.name for each in group] for group in grouped(forecast.items)]
     assert groups == [["soon", "late"], ["other"]]
     assert "soon.test" in forecast.cause
+
+
+@table({"a name": (SAME, "the same name"), "a DNS service": (ACME_DNS, "the same DNS service")})
+def test_another_namespaces_challenge_counts_only_while_it_is_young_or_in_place(case):
+    trial, stuck = challenge(**SAME | case[0]), changed(challenge(**case[0]), created=0.0)
+    foreign = changed(stuck, namespace="x")
+
+    def having(**status):
+        return changed(foreign, status=replace(foreign.status, **status))
+
+    assert shared(trial, foreign) == shared(trial, having(processing=True, reason="no")) == ""
+    young = changed(foreign, created=NOW.wall)
+    for real in (stuck, young, having(presented=True), having(processing=True)):
+        assert shared(trial, real) == case[1]
+
+
+def test_a_second_fault_gets_the_whole_patience():
+    parts = plan(REHEARSAL, facts(), SETTINGS)
+    run, verdicts = Run(0, 0.0, facts=facts(), parts=parts), []
+    first, second = Failing(Reason.WRONG_ANSWER, ""), Failing(Reason.BACKEND_UNREACHABLE, "")
+    mended = Waiting(Reason.PRESENTING, "")
+    for at, outcome in ((0, None), (1, first), (2, mended), (40, second), (71, second)):
+        sights = {parts[0].trial.key: TrialSight(outcome)}
+        seen = Surroundings(REHEARSAL, SETTINGS, Place.ACTIVE, sights)
+        run = advance(seen, run, Instant(NOW.wall + at, at)).run
+        verdicts.append(run.attempts["a.test"].finding.verdict)
+    assert verdicts == [None] * 4 + [Prospect.WILL_FAIL]
+    assert not run.open_trials
