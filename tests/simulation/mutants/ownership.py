@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from solvers.controller.cluster import Cluster
 from solvers.controller.leader import Election
+from solvers.http01 import pod_status
 from solvers.http01.objects import Blueprint
 from solvers.kube.api import Api
 from solvers.model import limits
@@ -197,3 +198,22 @@ def the_finalizer_waits_for_the_journal(patch):
 )
 def no_look_at_the_leader_lease(patch):
     always(patch, Election, "require", None)
+
+
+@mutant(CONVERGES, "", skirmish, types=HTTP, kinds=[meddling.lose_node, meddling.evict_pod])
+def a_dead_pod_is_kept(patch):
+    always(patch, pod_status, "cause_of_death", "")
+
+
+@mutant(CONVERGES, ".* to go", skirmish, types=HTTP, kinds=[meddling.lose_node])
+def a_pod_on_a_lost_node_is_never_forced(patch):
+    patch.setattr(limits, "TERMINATION_PATIENCE", 1e6)
+
+
+@mutant(CONVERGES, "", skirmish, types=HTTP, kinds=[meddling.misdirect])
+def a_misdirected_object_is_kept(patch):
+    def blind(keep_one, work, wanted, slot):
+        sound = replace(wanted, defect=lambda obj: "")
+        return keep_one(work, wanted if wanted.kind == "Pod" else sound, slot)
+
+    around(patch, pods, "keep_one", blind)

@@ -2,12 +2,14 @@
 
 from solvers.controller.cluster import Cluster
 from solvers.kube.watch import Watch
+from solvers.model import limits
 from solvers.model.reasons import Reason
 from solvers.rules import status
 from tests.simulation.guarantees import CONVERGES, TRUE_STATUS
 from tests.simulation.mutants.register import always, around, mutant
 from tests.simulation.schedules.blindness import dead_watches, lost_api_server, restored_backup
 from tests.simulation.schedules.lasting import siege
+from tests.simulation.schedules.neighbours import freed_slots
 from tests.simulation.schedules.stage import HTTP
 
 _NO_IMAGE = {"types": HTTP, "name": "missing_image", "seconds": 300}
@@ -51,3 +53,8 @@ def metrics_with_a_source_of_their_own(patch):
         return (each._replace(reason=Reason.POD_STARTING) for each in unfinished(*arguments))
 
     around(patch, status, "unfinished", stale)
+
+
+@mutant(TRUE_STATUS, "nothing is wrong with", freed_slots, lags=(2,), types=HTTP, name="no_node")
+def a_new_routes_first_faults_are_news(patch):
+    patch.setattr(limits, "BENEFIT_OF_DOUBT", 0.0)

@@ -8,7 +8,7 @@ from solvers.acme.client import AcmeClient
 from solvers.controller.observe import Observer
 from solvers.http01.probe import SelfCheck
 from solvers.model import limits
-from solvers.model.actions import Accept, Probe
+from solvers.model.actions import Accept, Probe, Relabel
 from solvers.model.outcomes import DONE
 from solvers.rules import accept, ca_cache, check, propagation, slots
 from tests.simulation import faults, meddling
@@ -121,3 +121,11 @@ def a_write_evicts_a_value_in_use(patch):
     patch.setattr(
         slots, "take_turn", lambda memory, entry, *rest: (memory, slots.Turn(entry.older))
     )
+
+
+@mutant(NO_WASTED_VALIDATION, _KNOWN_CHANGE + "pods", skirmish, lags=(2,), **_IN_THE_CHECK)
+def no_wait_after_a_pod_is_relabelled(patch):
+    def unless_relabel(learn, memory, result, now):
+        return memory if isinstance(result.action, Relabel) else learn(memory, result, now)
+
+    around(patch, check, "learn", unless_relabel)
