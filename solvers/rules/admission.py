@@ -106,10 +106,14 @@ def begin_rest(work: Work, outcome: Waiting | Failing | None) -> WriteJournal | 
     if not evicted or journal.rest_until is not None:
         return None
     why = outcome if isinstance(outcome, Failing) else shown_in(work.challenge)
+    # One that has just come back may have to give way again before a try has failed.
+    cause = journal.rest_cause
+    if why and why.reason.is_fault:
+        cause = f"{why.reason}: {printable(why.message, 700)}"
     return work.write(
         rests=journal.rests + 1,
         rest_until=work.now.wall + _length_of_rest(journal.rests + 1),
-        rest_cause=f"{why.reason}: {printable(why.message, 700)}" if why else "",
+        rest_cause=cause,
     )
 
 
@@ -137,7 +141,7 @@ def rest(work: Work, until: float, *, is_new_leader: bool) -> Next:
     if place not in (wanted, Place.PARKED):
         return _move(work, wanted)
     if over or place is Place.PARKED:
-        return work.write(rest_until=None, rest_cause="")
+        return work.write(rest_until=None)
     return resting(journal, until, left)
 
 

@@ -192,6 +192,9 @@ def _write(memory: Dns01Memory, around: Around, now: float) -> Step:
         memory, answer = slots.take_turn(memory, placed, around, now)
         if isinstance(answer, Fault):
             return _reach_provider(_back_off(memory, answer, now), now)
+        if isinstance(answer, Waiting) and (last := memory.retry.failure):
+            # Waiting for a turn to try again is no progress.
+            return memory, Failing(last.reason, last.message, answer.retry_after)
         if not isinstance(answer, slots.Turn):
             return memory, answer
         turn = answer

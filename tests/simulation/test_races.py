@@ -259,6 +259,17 @@ async def test_waiting_for_a_slot_to_write_it_again_does_not_hide_the_fault_eith
 
 
 @race
+async def test_waiting_for_anothers_write_does_not_hide_that_the_provider_hangs(world):
+    world.provider = "two-slots"
+    with obstacle(world, "hanging_provider"):
+        requests = [order(world, name=f"name{number}") for number in range(2)]
+        await asyncio.sleep(200)
+        for _ in range(30):
+            await asyncio.sleep(5)
+            assert {world.issuers.shown(request) for request in requests} == {"ProviderTimeout"}
+
+
+@race
 async def test_a_new_leader_does_not_work_under_a_lease_that_is_already_gone(world):
     leader = await elect(world)
     standby = world.start()

@@ -83,6 +83,14 @@ def test_each_rest_is_twice_as_long_and_keeps_the_cause():
     assert gist(shown) == "Failing PodUnschedulable" and shown.message.startswith("No node fits.")
 
 
+def test_a_rest_that_begins_before_a_try_has_failed_names_the_last_cause():
+    resting = admission.begin_rest(work(place=Place.EVICTED, journal=journal()), STUCK).journal
+    returning = work(place=Place.PARKED, journal=resting)
+    back = admission.rest(returning, resting.rest_until, is_new_leader=False).journal
+    again = admission.begin_rest(work(place=Place.EVICTED, journal=back), STARTING).journal
+    assert gist(admission.resting(again, again.rest_until, None)) == "Failing PodUnschedulable"
+
+
 @table(
     {
         "it leaves its place": (Place.EVICTED, 1800, False, Place.NONE),
