@@ -17,7 +17,9 @@ async def begin(world, types=None, replicas=None, provider=None, scoped=None, **
     if random.random() < 0.08 if scoped is None else scoped:
         limits["namespaces"] = world.tenants
     world.configure(leader_elect=replicas > 1, **limits)
-    world.note("world", world.types, world.provider, world.zone.lags, world.ingress.lags, limits)
+    # A set would be printed in another order by each process.
+    shown = limits | {"ways": world.settings.ways.default}
+    world.note("world", world.types, world.provider, world.zone.lags, world.ingress.lags, shown)
     for _ in range(replicas):
         world.start()
     await asyncio.sleep(0.25)
