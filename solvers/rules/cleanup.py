@@ -47,15 +47,14 @@ def remove_objects(
         if (step := _remove_path(seen, journal, entry.edit)) is not DONE:
             return removed, step
         removed |= {_PATH}
+    removed |= _known_absent(seen, entry)
     for kind in KINDS:
         slot = {"Pod": entry.pod, "Service": entry.service}.get(kind, entry.route)
         usual = service_name(seen.key, entry) if kind == "Service" else object_name(seen.key)
         name = slot.name or usual
         own = _own(seen, pods.known_objects(seen, kind), journal.uid, slot)
         looked = pods.latest_on(seen, kind) or any(obj.metadata.name == name for obj in own)
-        # The right to use the Gateway API is optional.
-        absent = kind in seen.objects.unserved or (kind == KINDS[0] and kind in seen.forbidden)
-        if not (looked or absent or kind in removed):
+        if not (looked or kind in removed):
             return removed, ReadLive(kind, journal.namespace, (name,))
         if isinstance(found := _remove(kind, own, now), Action):
             return removed, found
@@ -74,6 +73,16 @@ def remove_strays(seen: Observed, challenge: Challenge, now: float) -> Next:
             return found
         wait = wait or found
     return wait or DONE
+
+
+def _known_absent(seen: Observed, entry: Http01Entry) -> Removed:
+    """The kinds of which a live read could find nothing that the cache lacks."""
+    absent = set(seen.objects.unserved)
+    ingresses = (obj.metadata.uid for obj in seen.objects.by_kind.get("Ingress", ()))
+    # The right to use the Gateway API is optional.
+    if "HTTPRoute" in seen.forbidden or entry.edit or entry.route.uid in ingresses:
+        absent.add("HTTPRoute")
+    return frozenset(absent)
 
 
 def _remove_path(seen: Observed, journal: Journal, edit: IngressEdit) -> Next:

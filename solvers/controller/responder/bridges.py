@@ -126,7 +126,7 @@ class BridgeKeeper:
             outcome = replace(outcome, retry_after=limits.LONGEST_RETRY)
         if outcome != span.outcome:
             span.outcome = outcome
-            for key in span.keys:
+            for key in sorted(span.keys):
                 self._wake(key)
 
     def _now(self) -> Instant:

@@ -104,7 +104,7 @@ class TokenWriter:
             pages, {token_key: bids.values() for token_key, bids in self._wanted.items()}
         )
         before, self._over_share = self._over_share, self._wanted.keys() - wanted.keys()
-        for token_key in before ^ self._over_share:
+        for token_key in sorted(before ^ self._over_share):
             for key in self._wanted.get(token_key, ()):
                 self._wake(key)
         patches = plan_pages(pages, wanted)
@@ -142,6 +142,6 @@ class TokenWriter:
     def _report(self, trouble: Waiting | Failing | None) -> None:
         if trouble != self._trouble:
             self._trouble = trouble
-            for token_key in self._wanted.keys() - self._served.keys():
+            for token_key in sorted(self._wanted.keys() - self._served.keys()):
                 for key in self._wanted[token_key]:
                     self._wake(key)

@@ -90,3 +90,9 @@ def test_the_next_removal(case):
     assert (
         gist(cleanup.remove_objects(observed(**facts), cleaning, removed, NOW.wall)[1]) == expected
     )
+
+
+def test_no_http_route_is_looked_for_where_the_route_is_an_ingress():
+    seen = observed(results=(did(RemovePath("web", EDIT)),))
+    step = cleanup.remove_objects(seen, journal(http01=Http01Entry(edit=EDIT)), frozenset(), 0)[1]
+    assert step.kind == "Ingress"
