@@ -28,11 +28,12 @@ class Places:
         return self._places[key][0] if key in self._places else Place.NONE
 
     def move(self, key: str, namespace: str, place: Place) -> int:
-        """Returns about how many in the queue would be admitted before it."""
+        """Returns about how many are ahead of it: in flight, or to be admitted before it."""
         self._put(key, namespace, place)
         self._settle(namespace, mover=key)
         queues = self._keys[Place.QUEUED]
-        return min(len(queues.get(namespace, ())) * len(queues), self._counts[Place.QUEUED])
+        queued = min(len(queues.get(namespace, ())) * len(queues), self._counts[Place.QUEUED])
+        return self._counts[Place.ACTIVE] + queued - 1
 
     def release(self, key: str) -> None:
         if key in self._places:

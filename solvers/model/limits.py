@@ -109,6 +109,10 @@ BENEFIT_OF_DOUBT = 15.0
 # Most challenges end sooner than this, and then their progress costs no write.
 FIRST_NEWS_DELAY = 1.0
 FURTHER_NEWS_DELAY = 15.0
+# Several times what a challenge takes in a burst, so only one that is held up has news to give.
+NEWS_DELAY_FOR_EACH_AHEAD = 0.15
+# Well within the minute after which `status` takes an untouched challenge for abandoned.
+LONGEST_QUEUED_NEWS_DELAY = 30.0
 # The least wait before a quota's new usage alone is written. It grows with the challenge's age.
 USAGE_NEWS_DELAY = 600.0
 # Thousands may be queued, and saying so must not crowd out the work that they wait for.

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from msgspec import Struct
 from msgspec.structs import replace
 
-from solvers.model.actions import Announce, LetGo, Move, RemoveFinalizers, WriteStatus
+from solvers.model.actions import Announce, LetGo, Move, Place, RemoveFinalizers, WriteStatus
 from solvers.model.outcomes import Instant
 from solvers.model.reasons import Reason
 from solvers.model.stage import Report
@@ -49,7 +49,8 @@ class Memory(Struct, frozen=True):
 
     subject: str = ""
     """The UID of the challenge whose work the fields below are about."""
-    queued_behind: int = 0
+    crowd: int = 0
+    """How many were ahead of it when it asked for a slot."""
     admitted_at: float | None = None
     presented_at: float | None = None
     """By the wall clock, as the status has it."""
@@ -71,8 +72,8 @@ def learn(memory: Memory, result: Result, now: Instant) -> Memory:
         found = result.error or result.value
         return replace(memory, dns01=dns01.learn(memory.dns01, action, found, now))
     match action:
-        case Move():
-            return replace(memory, queued_behind=result.value or 0)
+        case Move(place=Place.QUEUED):
+            return replace(memory, crowd=result.value or 0)
         case LetGo(keep_record):
             kept = Memory(memory.learned, memory.situation, memory.pace, memory.takeover)
             record = memory.dns01 if keep_record else kept.dns01

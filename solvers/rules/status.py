@@ -136,12 +136,17 @@ def _delay(
     was_ready = shown is not None and shown.reason is Reason.READY
     if report.reason.is_fault or was_ready or (is_long_wait(outcome) and report.presented_at):
         return 0.0
+    # In a burst, most have moved on before their news is due, and it would only slow the rest.
+    usual = limits.FIRST_NEWS_DELAY + memory.crowd * limits.NEWS_DELAY_FOR_EACH_AHEAD
     if report.reason is Reason.QUEUED:
-        return limits.FIRST_NEWS_DELAY + memory.queued_behind / limits.QUEUED_WRITES_A_SECOND
+        spread = memory.crowd / limits.QUEUED_WRITES_A_SECOND
+        return min(usual, limits.LONGEST_QUEUED_NEWS_DELAY) + spread
+    if shown and shown.reason.is_fault:
+        return limits.FIRST_NEWS_DELAY
     same_step = is_presented(challenge) == (report.presented_at is not None)
-    if shown and not shown.reason.is_fault and shown.reason is not Reason.QUEUED and same_step:
+    if shown and shown.reason is not Reason.QUEUED and same_step:
         return limits.FURTHER_NEWS_DELAY
-    return limits.FIRST_NEWS_DELAY
+    return min(usual, limits.FURTHER_NEWS_DELAY)
 
 
 def _event_for(challenge: Challenge, report: Report) -> Report | None:

@@ -107,3 +107,17 @@ def test_a_quotas_figures_are_shown_at_a_falling_rate(case):
     writes = shown(outcome, display, challenges=(challenge(said, created=NOW.wall - age),))[1]
 
     assert bool(writes) == is_written
+
+
+@table(
+    {
+        "alone": (STARTING, 0, 1),
+        "in a burst": (STARTING, 40, 7),
+        "however large that is": (STARTING, 5000, 15),
+        "in a long queue": (Waiting(Reason.QUEUED, ""), 1000, 50),
+    }
+)
+def test_how_long_progress_lasts_before_it_is_written(case):
+    outcome, crowd, delay = case
+    due = status.show(observed(), Memory(subject="uid", crowd=crowd), outcome, NOW)[2]
+    assert due - NOW.steady == pytest.approx(delay)
