@@ -8,7 +8,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: acme-solver
     app.kubernetes.io/name: acme-solver
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 
 ---
 # Source: acme-solver/templates/rbac.yaml
@@ -19,7 +19,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: acme-solver
     app.kubernetes.io/name: acme-solver
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 rules:
   - apiGroups: [networking.k8s.io]
     resources: [ingressclasses]
@@ -94,7 +94,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: acme-solver
     app.kubernetes.io/name: acme-solver
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
 rules:
   - apiGroups: [acme-solver.io]
@@ -109,7 +109,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: acme-solver
     app.kubernetes.io/name: acme-solver
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [acme-solver.io]
@@ -125,7 +125,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: acme-solver
     app.kubernetes.io/name: acme-solver
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -145,7 +145,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: acme-solver
     app.kubernetes.io/name: acme-solver
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -163,7 +163,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: acme-solver
     app.kubernetes.io/name: acme-solver
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -183,7 +183,7 @@ metadata:
     app.kubernetes.io/component: controller
     app.kubernetes.io/instance: acme-solver
     app.kubernetes.io/name: acme-solver
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   selector:
     app.kubernetes.io/name: acme-solver
@@ -203,7 +203,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: acme-solver
     app.kubernetes.io/name: acme-solver
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   replicas: 1
   selector:
@@ -216,9 +216,9 @@ spec:
         app.kubernetes.io/component: controller
         app.kubernetes.io/instance: acme-solver
         app.kubernetes.io/name: acme-solver
-        app.kubernetes.io/version: 0.1.0
+        app.kubernetes.io/version: 0.2.0
       annotations:
-        acme-solver.io/solver-image: localhost/acme-solver:0.1.0
+        acme-solver.io/solver-image: localhost/acme-solver:0.2.0
     spec:
       serviceAccountName: "acme-solver"
       enableServiceLinks: false
@@ -251,7 +251,7 @@ spec:
             - --metrics-port=9402
             - --log-level=info
             - --log-format=text
-          image: "localhost/acme-solver:0.1.0"
+          image: "localhost/acme-solver:0.2.0"
           imagePullPolicy: IfNotPresent
           env:
             - name: ACME_SOLVER_LEASE_NAMESPACE

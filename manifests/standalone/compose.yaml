@@ -1,11 +1,11 @@
 # A sidecar that holds port 80 for an application that speaks only HTTPS. It answers the CA from
 # the folder that lego writes to, and redirects everything else.
-#   make image IMAGE=localhost/acme-solver:0.1.0
+#   make image IMAGE=localhost/acme-solver:0.2.0
 #   docker compose up --detach acme-solver
 #   docker compose run --rm lego
 services:
   acme-solver:
-    image: localhost/acme-solver:0.1.0
+    image: localhost/acme-solver:0.2.0
     command:
       - serve
       - --http-listen=:8080
