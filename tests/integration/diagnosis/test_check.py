@@ -13,6 +13,7 @@ from solvers.clock import Clock
 from solvers.diagnosis.chain import Explanation, walk
 from solvers.diagnosis.preflight.readiness import check as check_with
 from tests.charts import CHART, only, render
+from tests.lab.admission import pod_with, refusing
 from tests.lab.api import b64
 from tests.lab.install import run
 from tests.lab.issuer import gateway, http01, rfc2136
@@ -311,31 +312,22 @@ async def test_what_may_work_in_the_cluster_is_not_called_broken(new_issuer, che
 
 
 async def test_a_refusal_of_the_stand_in_image_asks_for_the_real_one(tenant, new_issuer, check):
-    name = tenant.namespace
-    pods = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]}
-    policy = {
-        "matchConstraints": {
-            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": name}},
-            "resourceRules": [pods | {"operations": ["CREATE"]}],
-        },
-        "validations": [
-            {"expression": "object.spec.containers[0].image == 'ours.test/s'", "message": "No"}
-        ],
-    }
-    binding = {"policyName": name, "validationActions": ["Deny"]}
-    for kind, spec in (("", policy), ("Binding", binding)):
-        await tenant.create(
-            {"kind": f"ValidatingAdmissionPolicy{kind}", "metadata": {"name": name}, "spec": spec}
-        )
-    issuer = await new_issuer()
-    assert verdicts(await eventually(check)) == [("Pod", "broken", "AdmissionDenied")]
+    async with refusing(
+        tenant,
+        pod_with("theirs.test/s"),
+        "Not our registry",
+        unless=lambda pod: pod["spec"]["containers"][0]["image"] == "ours.test/s",
+        unless_cel="object.spec.containers[0].image == 'ours.test/s'",
+    ):
+        issuer = await new_issuer()
+        assert verdicts(await check()) == [("Pod", "broken", "AdmissionDenied")]
 
-    (link,) = await check("--solver-image=")
-    assert (link.state, "--solver-image" in link.cause) == ("warning", True)
-    assert await check("--solver-image=ours.test/s") == []
+        (link,) = await check("--solver-image=")
+        assert (link.state, "--solver-image" in link.cause) == ("warning", True)
+        assert await check("--solver-image=ours.test/s") == []
 
-    await issuer.patch({"spec": {"acme": {"solvers": [SOLVERS["AdmissionDenied"]]}}})
-    assert verdicts(await check("--solver-image=")) == [("Pod", "broken", "AdmissionDenied")]
+        await issuer.patch({"spec": {"acme": {"solvers": [SOLVERS["AdmissionDenied"]]}}})
+        assert verdicts(await check("--solver-image=")) == [("Pod", "broken", "AdmissionDenied")]
 
 
 async def test_a_solver_is_not_tried_for_names_that_go_to_another(

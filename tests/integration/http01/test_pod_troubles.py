@@ -9,11 +9,11 @@ from solvers.http01.probe import SelfCheck
 from tests.integration.http01.tools import (
     load_balancer,
     mend,
-    pod_mutator,
     ready_pod,
     stalled,
     uid,
 )
+from tests.lab.admission import pod_mutator
 from tests.lab.issuer import http01
 from tests.lab.layout import IMAGE, PAUSE_IMAGE
 from tests.lab.light_node import TAINT, TAINTED_POOL

@@ -1,7 +1,6 @@
 """Situations that many HTTP-01 tests start from."""
 
 import asyncio
-import base64
 import json
 import zlib
 from contextlib import asynccontextmanager, suppress
@@ -13,7 +12,7 @@ from solvers.http01.objects import SOLVER_LABEL, challenge_path
 from solvers.model.challenge import challenge_key, object_name
 from solvers.model.journal import ANNOTATION
 from tests.lab import pki
-from tests.lab.api import ApiError, b64, owner_reference
+from tests.lab.api import owner_reference
 from tests.lab.layout import IMAGE, NODE_IP, next_number, spare_address
 from tests.lab.waiting import eventually
 from tests.lab.zones import Zones
@@ -129,46 +128,3 @@ async def load_balancer(backend_for):
         yield address
     finally:
         server.close()
-
-
-@asynccontextmanager
-async def pod_mutator(tenant, operations):
-    """A real admission webhook that applies this JSON patch to the tenant's new pods."""
-
-    async def review(request):
-        body = await request.json()
-        patch = base64.b64encode(json.dumps(operations).encode()).decode()
-        verdict = {"allowed": True, "patchType": "JSONPatch", "patch": patch}
-        response = verdict | {"uid": body.pop("request")["uid"]}
-        calls.append(request)
-        return web.json_response(body | {"response": response})
-
-    async def in_effect():
-        probe = {"metadata": {"name": "probe", "annotations": {}, "labels": {}}, "kind": "Pod"}
-        probe["spec"] = {"containers": [{"name": "probe", "image": IMAGE}]}
-        with suppress(ApiError):
-            await tenant.request("POST", tenant.path("pods"), probe, dryRun="All")
-        return calls
-
-    address, calls, name = spare_address(), [], f"{tenant.namespace}.lab.test"
-    runner = web.ServerRunner(web.Server(review), shutdown_timeout=0.05)
-    await runner.setup()
-    await web.TCPSite(runner, address, 443, ssl_context=pki.server_context(address)).start()
-    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"]}
-    hook = {
-        "name": name,
-        "admissionReviewVersions": ["v1"],
-        "sideEffects": "None",
-        "clientConfig": {"url": f"https://{address}/", "caBundle": b64(pki.ca_pem())},
-        "rules": [rule | {"resources": ["pods"]}],
-        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": tenant.namespace}},
-    }
-    await tenant.create(
-        {"kind": "MutatingWebhookConfiguration", "metadata": {"name": name}, "webhooks": [hook]}
-    )
-    try:
-        await eventually(in_effect)
-        yield
-    finally:
-        await tenant.delete("mutatingwebhookconfigurations", name)
-        await runner.cleanup()

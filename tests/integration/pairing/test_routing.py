@@ -2,6 +2,7 @@
 
 import itertools
 from collections import Counter
+from contextlib import AsyncExitStack
 
 import aiohttp
 import pytest
@@ -18,6 +19,7 @@ from tests.integration.pairing.tools import (
     users_ingress,
 )
 from tests.lab import crds, daemons
+from tests.lab.admission import refusing
 from tests.lab.api import ApiError
 from tests.lab.issuer import gateway, http01
 from tests.lab.layout import GATEWAY, spare_address
@@ -165,37 +167,18 @@ async def test_parents_reach_the_route_unchanged_unless_the_api_server_would_ref
     assert {route["metadata"]["labels"]["team"] for route in routes} == {"web"}
 
 
-async def forbid_exact_paths(tenant, message):
-    name = tenant.namespace
-    target = {"apiGroups": ["networking.k8s.io"], "apiVersions": ["v1"], "resources": ["ingresses"]}
-    policy = {
-        "matchConstraints": {
-            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": name}},
-            "resourceRules": [target | {"operations": ["CREATE", "UPDATE"]}],
-        },
-        "validations": [
-            {
-                "expression": "object.spec.rules.all(r, r.http.paths.all(p, p.pathType!='Exact'))",
-                "message": message,
-            }
-        ],
-    }
-    binding = {"policyName": name, "validationActions": ["Deny"]}
-    for kind, spec in (("", policy), ("Binding", binding)):
-        metadata = {"name": name}
-        await tenant.create(
-            {"kind": f"ValidatingAdmissionPolicy{kind}", "metadata": metadata, "spec": spec}
+@pytest.fixture
+async def forbid_exact_paths(tenant):
+    def has_none(ingress):
+        paths = [path for each in ingress["spec"]["rules"] for path in each["http"]["paths"]]
+        return all(path["pathType"] != "Exact" for path in paths)
+
+    sample = users_ingress(rule("probe.test", path_to("web", path_type="Exact")))
+    in_cel = "object.spec.rules.all(r, r.http.paths.all(p, p.pathType!='Exact'))"
+    async with AsyncExitStack() as stack:
+        yield lambda message: stack.enter_async_context(
+            refusing(tenant, sample, message, unless=has_none, unless_cel=in_cel)
         )
-
-    async def in_force():
-        probe = users_ingress(rule("probe.test", path_to("web", path_type="Exact")))
-        try:
-            await tenant.request("POST", tenant.path("ingresses"), probe, dryRun="All")
-        except ApiError as error:
-            return message in str(error)
-        return False
-
-    await eventually(in_force)
 
 
 def path_types(ingress):
@@ -203,9 +186,9 @@ def path_types(ingress):
 
 
 async def test_a_refused_exact_path_falls_back_once_and_does_not_flip_back_after_a_restart(
-    tenant, install, embed, new_issuer, audit
+    tenant, install, embed, new_issuer, audit, forbid_exact_paths
 ):
-    await forbid_exact_paths(tenant, INGRESS_NGINX)
+    await forbid_exact_paths(INGRESS_NGINX)
     running = await embed()
     issuer = await new_issuer(annotations=held())
     order = await issuer.order()
@@ -224,9 +207,9 @@ async def test_a_refused_exact_path_falls_back_once_and_does_not_flip_back_after
 
 
 async def test_a_refused_exact_path_falls_back_in_an_ingress_that_is_edited(
-    tenant, embed, new_issuer
+    tenant, embed, new_issuer, forbid_exact_paths
 ):
-    await forbid_exact_paths(tenant, INGRESS_NGINX)
+    await forbid_exact_paths(INGRESS_NGINX)
     site = await tenant.create(users_ingress(rule(tenant.host("www"), path_to("web"))))
     await embed()
     issuer = await new_issuer(http01(name="site", ingressClassName=None), annotations=held())
@@ -241,9 +224,9 @@ async def test_a_refused_exact_path_falls_back_in_an_ingress_that_is_edited(
     ids=["another denial", "a chosen type"],
 )
 async def test_any_other_denial_is_reported_and_not_worked_around(
-    message, annotations, tenant, embed, new_issuer
+    message, annotations, tenant, embed, new_issuer, forbid_exact_paths
 ):
-    await forbid_exact_paths(tenant, message)
+    await forbid_exact_paths(message)
     await tenant.leave_pods_alone()
     running = await embed()
     issuer = await new_issuer(annotations=annotations)
