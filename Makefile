@@ -2,10 +2,12 @@
 PYTHON ?= python3
 # The tests mostly wait, so there are more workers than cores.
 WORKERS ?= 4
+# KUBERNETES/PYTHON for test-matrix. These two cover the oldest and the newest of each.
+LEGS ?= 1.34/3.11 1.25/3.13
 SCHEDULES ?= 20000
 # The lab runs as root. With `SUDO=` it uses a user namespace, which is enough for the light node.
 SUDO ?= $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=$(PASSED))
-PASSED := LAB_CACHE,CERT_MANAGER_BIN,PIP_INDEX_URL,http_proxy,https_proxy,no_proxy
+PASSED := LAB_CACHE,LAB_KUBERNETES,CERT_MANAGER_BIN,PIP_INDEX_URL,http_proxy,https_proxy,no_proxy
 BUILDER ?= $(firstword $(foreach tool,docker podman buildah,$(shell command -v $(tool))))
 export LAB_CACHE ?= $(HOME)/.cache/acme-solver
 export PYTHON
@@ -13,7 +15,8 @@ export PYTHON
 unexport PYTHONDONTWRITEBYTECODE
 
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
-BIN := .venv/bin
+VENV := .venv
+BIN := $(VENV)/bin
 # uv is many times quicker than pip, but has to be told of pip's mirror.
 UV_INSTALL = $(BIN)/uv pip install -q --system-certs --python $(BIN)/python \
 	$$(mirror=$${PIP_INDEX_URL:-$$($(BIN)/pip config get global.index-url 2>/dev/null)}; \
@@ -23,11 +26,12 @@ AS_ROOT = $(SUDO) $(if $(SUDO),env PYTHONPYCACHEPREFIX=/var/cache/acme-solver) $
 PYTEST = $(BIN)/pytest -q --tb=short --durations=8 $(ARGS)
 
 .PHONY: help demo test test-local test-integration test-e2e lint bench soak image manifests lock \
-	dist version setup-demo setup-test
+	test-matrix dist version setup-demo setup-test
 
 help:
 	@echo 'make demo                 get real certificates in a throwaway cluster'
 	@echo 'make test                 run every test (or test-local, test-integration, test-e2e)'
+	@echo 'make test-matrix          the same on the oldest and newest Kubernetes and Python'
 	@echo 'make lint                 ruff, mypy and import-linter'
 	@echo 'make bench [ARGS=NAME]    run the benchmarks; ARGS=--list names them'
 	@echo 'make soak                 100,000 simulated schedules, then faults on the real node'
@@ -38,15 +42,15 @@ help:
 
 setup-demo setup-test: setup-%:
 	@echo 'This installs what is missing: system packages with apt (named first), Python packages in'
-	@echo '.venv, and Kubernetes, Helm and Traefik in $(LAB_CACHE).'
+	@echo '$(VENV), and Kubernetes, Helm, Traefik and (for tests) Vault in $(LAB_CACHE).'
 	@bash tests/lab/setup.sh $*
-	@$(MAKE) -s .venv/installed
-	@$(BIN)/python -m tests.lab tools >/dev/null
+	@$(MAKE) -s $(VENV)/installed
+	@$(BIN)/python -m tests.lab tools $(if $(filter test,$*),--vault) >/dev/null
 
-.venv/installed: pyproject.toml requirements.lock
+$(VENV)/installed: pyproject.toml requirements.lock
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11 ...")'
-	@echo 'Installing the packages of requirements.lock into .venv'
-	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	@echo 'Installing the packages of requirements.lock into $(VENV)'
+	@test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	@$(BIN)/pip install -q --disable-pip-version-check --constraint requirements.lock uv
 	@$(UV_INSTALL) --no-deps -r requirements.lock
 	@$(UV_INSTALL) --no-deps --no-build-isolation -e .
@@ -68,7 +72,17 @@ test-integration: setup-test
 test-e2e: setup-test
 	$(AS_ROOT) tests.lab run --node real $(PYTEST) tests/e2e
 
-lint: .venv/installed
+# A venv points at one checkout's source, so its name tells checkouts apart.
+test-matrix: $(VENV)/installed
+	@failed=; for leg in $(LEGS); do \
+		echo "Kubernetes $${leg%/*}, Python $${leg#*/}"; \
+		python=$$($(BIN)/python -m tests.lab python $${leg#*/}) && \
+		LAB_KUBERNETES=$${leg%/*} $(MAKE) --keep-going $(or $(PART),test) PYTHON=$$python \
+			VENV=$(LAB_CACHE)/venv-$${leg#*/}-$$(pwd -P | cksum | cut -d ' ' -f 1) || \
+		failed="$$failed $$leg"; \
+	done; [ -z "$$failed" ] || { echo "Failed:$$failed"; exit 1; }
+
+lint: $(VENV)/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -90,12 +104,12 @@ image:
 version:
 	@echo $(VERSION)
 
-dist: .venv/installed
+dist: $(VENV)/installed
 	rm -rf dist
 	PATH="$$($(BIN)/python -m tests.lab tools):$$PATH" $(BIN)/python release/dist.py dist \
 		$(if $(REPOSITORY),--repository='$(REPOSITORY)') $(if $(DOWNLOADS),--downloads='$(DOWNLOADS)')
 
-manifests: .venv/installed
+manifests: $(VENV)/installed
 	sed -i -E 's/^(version|appVersion): .*/\1: $(VERSION)/' manifests/chart/Chart.yaml
 	sed -i -E 's|(/acme-solver:)[0-9]+(\.[0-9]+){2}|\1$(VERSION)|' \
 		README.md docs/installing.md manifests/standalone/compose.yaml

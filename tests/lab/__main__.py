@@ -27,6 +27,7 @@ def lab():
 @click.argument("folder", type=_FOLDER)
 def up(node, folder):
     """Start a lab in a new FOLDER and leave it running."""
+    tools.VAULT.install()
     sandbox.up(folder, node)
 
 
@@ -43,13 +44,24 @@ def down(folder):
 @click.argument("command", nargs=-1, required=True)
 def run(node, folder, command):
     """Run COMMAND inside a lab."""
+    tools.VAULT.install()
     sys.exit(sandbox.run(folder, command) if folder else sandbox.run_privately(node, command))
 
 
 @lab.command(name="tools")
-def install_tools():
+@click.option("--vault", is_flag=True, help="Also Vault, which only tests need.")
+def install_tools(vault):
     """Install the programs that come from conda-forge, and print their folder."""
+    if vault:
+        tools.VAULT.install()
     print(tools.install())
+
+
+@lab.command()
+@click.argument("version")
+def python(version):
+    """Install this VERSION of Python from conda-forge, and print its path."""
+    print(tools.Prefix(f"python {version}.*").install() / "python3")
 
 
 @lab.command()

@@ -5,12 +5,13 @@ import json
 import os
 from pathlib import Path
 
-from tests.lab import cgroups, images
+from tests.lab import cgroups, images, tools
 from tests.lab.daemons import shell, wait_for
 from tests.lab.layout import NODE_IP, PAUSE_IMAGE, lab_file
 from tests.lab.tenant import has_condition
 from tests.lab.waiting import eventually
 
+_RUNTIME_SOCKET = Path("/run/containerd/containerd.sock")
 _MACHINE_WIDE_SETTINGS = (
     "vm/overcommit_memory vm/panic_on_oom kernel/panic kernel/panic_on_oops "
     "kernel/keys/root_maxkeys kernel/keys/root_maxbytes"
@@ -59,10 +60,12 @@ async def start(supervisor, api):
     lab_file("kubelet.json").write_text(json.dumps(settings))
     kubeconfig = f"--kubeconfig={lab_file('node.kubeconfig')}"
     config = f"--config={lab_file('kubelet.json')}"
-    supervisor.start("kubelet", "kubelet", config, kubeconfig, f"--node-ip={NODE_IP}")
+    runtime = f"--container-runtime-endpoint=unix://{_RUNTIME_SOCKET}"
+    supervisor.start("kubelet", "kubelet", config, kubeconfig, runtime, f"--node-ip={NODE_IP}")
+    mode = "nftables" if tools.kubernetes_is_at_least(31) else "iptables"
     supervisor.start(
         "kube-proxy",
-        *("kube-proxy", kubeconfig, "--proxy-mode=nftables", "--cluster-cidr=10.244.0.0/16"),
+        *("kube-proxy", kubeconfig, f"--proxy-mode={mode}", "--cluster-cidr=10.244.0.0/16"),
         *("--conntrack-max-per-core=0", f"--oom-score-adj={oom_score}"),
     )
     await asyncio.gather(
@@ -86,7 +89,7 @@ async def _start_containerd(supervisor):
         cni = {{ bin_dir = "/usr/lib/cni", conf_dir = "{lab_file("cni")}" }}
     """)
     supervisor.start("containerd", "containerd", "--config", lab_file("containerd.toml"))
-    await wait_for("containerd", Path("/run/containerd/containerd.sock").exists)
+    await wait_for("containerd", _RUNTIME_SOCKET.exists)
     images.load_program(PAUSE_IMAGE, Path("/bin/busybox"), "sleep", "inf")
 
 

@@ -108,6 +108,7 @@ def _environment(folder):
     return {
         "PATH": tools.search_path(),
         "LAB_CACHE": str(tools.CACHE),
+        "LAB_KUBERNETES": tools.KUBERNETES,
         "LAB_DIR": str(folder),
         "KUBECONFIG": str(folder / "kubeconfig"),
     }

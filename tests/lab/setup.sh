@@ -17,6 +17,7 @@ if [[ $1 == test ]]; then
     bind9-dnsutils:dig unbound:unbound lego:lego certbot:certbot dehydrated:dehydrated
     postgresql:/usr/lib/postgresql dnsperf:dnsperf jq:jq lua5.1:lua5.1
     prometheus:prometheus pdns-server:pdns_server sqlite3:sqlite3 nginx-light:nginx wrk:wrk
+    haproxy:haproxy tinyproxy-bin:tinyproxy
     pdns-backend-sqlite3:/usr/share/pdns-backend-sqlite3 curl:curl openssl:openssl git:git procps:ps
   )
 fi
