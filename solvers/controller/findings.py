@@ -65,7 +65,7 @@ class Findings:
 async def _root_cause(
     api: Api, resolver: Resolver, failure: CheckFailed, name: str, route: Untyped
 ) -> Fault:
-    """For a challenge whose pod is ready."""
+    """The failure itself, if the objects say nothing more."""
     if objection := next(routes.gateway_objections(route), None):
         return Fault(
             Reason.ROUTE_NOT_ACCEPTED,
@@ -92,7 +92,7 @@ async def _root_cause(
         with suppress(ApiError):
             if fault := unknown_class(wanted, await api.list(kinds.INGRESS_CLASS)):
                 return fault
-    return Fault(failure.reason, f"The pod is ready, but the route fails: {failure.message}")
+    return failure
 
 
 async def _served_at(api: Api, route: Untyped) -> list[str]:

@@ -133,6 +133,8 @@ def _diagnose(work: Work, chain: Chain, failure: CheckFailed) -> Next:
         if not (found := work.seen.last(Diagnose)) or found.error:
             return Diagnose(failure, work.challenge.dns_name, chain.route)
         fault = found.value
+    if chain.pod and fault is failure:
+        return Failing(fault.reason, f"The pod is ready, but the route fails: {fault.message}")
     return responder.explain(work, chain.responder, fault) if chain.responder else Failing.of(fault)
 
 

@@ -96,3 +96,10 @@ def test_whether_the_ingress_controller_may_still_be_catching_up(case):
     pods, slots, memory, expected = case
     now = work(pods=pods, journal=journal(http01=Http01Entry(pod=slot(pod()), **slots)))
     assert type(check.require_calm(now, check.notice(memory, now, CHAIN))).__name__ == expected
+
+
+@table({"a pod's": (CHAIN, True), "the responder's": (replace(CHAIN, pod=None), False)})
+def test_an_unexplained_failure_speaks_of_a_pod_only_if_there_is_one(case):
+    results = [did(PROBE, error=WRONG), did(Diagnose(WRONG, "", CHAIN.route), WRONG)]
+    step = check.require_pass(work(results=results), PLAIN, case[0], FAILING, warned=False)
+    assert step.message.startswith("The pod is ready") is case[1]
