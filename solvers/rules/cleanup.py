@@ -21,7 +21,7 @@ KINDS = ("HTTPRoute", "Ingress", "Service", "Pod")
 _PATH = "path"
 
 Removed = frozenset[str]
-"""The kinds of which nothing is left, so that the wait for a pod reads no others again."""
+"""The kinds of which the cache has all that is left, so that no live read is needed again."""
 
 
 def confirm_finished(seen: Observed, journal: Journal) -> Next:
@@ -56,9 +56,10 @@ def remove_objects(
         looked = pods.latest_on(seen, kind) or any(obj.metadata.name == name for obj in own)
         if not (looked or kind in removed):
             return removed, ReadLive(kind, journal.namespace, (name,))
-        if isinstance(found := _remove(kind, own, now), Action):
+        found = _remove(kind, own, now)
+        if isinstance(found, Action):
             return removed, found
-        if found is None:
+        if found is None or all(obj in seen.objects.by_kind.get(kind, ()) for obj in own):
             removed |= {kind}
         wait = wait or found
     return removed, wait or DONE

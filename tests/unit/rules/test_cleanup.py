@@ -96,3 +96,17 @@ def test_no_http_route_is_looked_for_where_the_route_is_an_ingress():
     seen = observed(results=(did(RemovePath("web", EDIT)),))
     step = cleanup.remove_objects(seen, journal(http01=Http01Entry(edit=EDIT)), frozenset(), 0)[1]
     assert step.kind == "Ingress"
+
+
+@table(
+    {
+        "the watch will tell when it has gone": ({"pods": [pod(leaving=1)]}, True),
+        "not of one without its labels": (
+            {"results": found(pod(leaving=1, labelled=False))},
+            False,
+        ),
+    }
+)
+def test_whether_a_pod_that_is_leaving_needs_no_further_read(case):
+    removed, _ = cleanup.remove_objects(observed(**case[0]), journal(), ROUTES_GONE, NOW.wall)
+    assert ("Pod" in removed) is case[1]
