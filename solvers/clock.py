@@ -8,6 +8,8 @@ import time
 from collections.abc import Callable
 from typing import Protocol
 
+from solvers.model.outcomes import Instant
+
 
 class Timer(Protocol):
     def cancel(self) -> None: ...
@@ -22,6 +24,9 @@ class Clock:
 
     def monotonic(self) -> float:
         return asyncio.get_running_loop().time()
+
+    def instant(self) -> Instant:
+        return Instant(self.now(), self.monotonic())
 
     def call_later(self, delay: float, callback: Callable[[], object]) -> Timer:
         return asyncio.get_running_loop().call_later(delay, callback)

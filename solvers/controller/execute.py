@@ -23,7 +23,7 @@ from solvers.model.challenge import (
 from solvers.model.journal import Journal
 from solvers.model.outcomes import Failing
 from solvers.model.reasons import Reason
-from solvers.rules.dns01 import Dns01Action
+from solvers.model.txt_actions import Dns01Action
 from solvers.rules.refusals import explain_refusal
 
 

@@ -41,18 +41,18 @@ class Observer:
     def end_round(self, key: str) -> None:
         self._read.pop(key, None)
 
+    def glance(self, key: str) -> Observed:
+        """Only the challenges and the journal. Unlike `observe`, it tells nobody what it saw."""
+        challenges = tuple(self._cluster.find_challenges(key))
+        return Observed(key, self._term.settings, challenges, journal=self._journal(key)[0])
+
     def observe(
         self, key: str, memory: Memory, results: tuple[Result, ...], woken: bool
     ) -> Observed:
         cluster, settings = self._cluster, self._term.settings
         challenges = tuple(cluster.find_challenges(key, self._read.get(key, ())))
         self._read[key] = challenges
-        journal = lease_fault = None
-        if lease := self._term.leases.get(key):
-            try:
-                journal = self._term.leases.journal_on(lease)
-            except Fault as fault:
-                lease_fault = fault
+        journal, lease_fault = self._journal(key)
         # Every change to a Lease, ours or not, is observed at once.
         self._responder.follow(key, journal)
         if not (known := journal or next(iter(challenges), None)):
@@ -77,6 +77,13 @@ class Observer:
             woken=woken,
             results=results,
         )
+
+    def _journal(self, key: str) -> tuple[Journal | None, Fault | None]:
+        lease = self._term.leases.get(key)
+        try:
+            return self._term.leases.journal_on(lease) if lease else None, None
+        except Fault as fault:
+            return None, fault
 
     def _issuer_of(self, challenge: Challenge) -> Issuer:
         """It needs no issuer object to exist, since cleanup must work without one."""

@@ -13,13 +13,13 @@ from solvers.kube.errors import ApiError, Conflict
 from solvers.kube.queue import WorkQueue
 from solvers.model import limits
 from solvers.model.actions import Action, Withdrawn
-from solvers.model.outcomes import Done, Instant
+from solvers.model.outcomes import Done
 from solvers.model.reasons import Fault
 from solvers.model.stage import Sighting
+from solvers.model.txt_memory import Dns01Memory
 from solvers.net.tenant import TENANT
 from solvers.rules import status
 from solvers.rules.decide import BUG, Decision, decide
-from solvers.rules.dns01 import Dns01Memory
 from solvers.rules.memory import Memory
 from solvers.rules.observed import Result
 
@@ -49,9 +49,7 @@ class Rounds:
     def census(self) -> Iterator[Sighting]:
         now = self._clock.now()
         for key, memory in self._memories.items():
-            seen = self._observer.observe(key, memory, (), woken=False)
-            self._observer.end_round(key)
-            yield from status.unfinished(seen, memory, now)
+            yield from status.unfinished(self._observer.glance(key), memory, now)
 
     async def _round(self, key: str) -> float | None:
         """Returns the seconds until the next; None to wait for an event."""
@@ -83,7 +81,7 @@ class Rounds:
         seen = self._observer.observe(key, memory, results, woken)
         if known := seen.journal or next(iter(seen.challenges), None):
             TENANT.set(known.namespace)
-        return decide(seen, memory, Instant(self._clock.now(), self._clock.monotonic()))
+        return decide(seen, memory, self._clock.instant())
 
     async def _take(self, key: str, action: Action, before: tuple[Result, ...]) -> Result:
         def confirm() -> None:

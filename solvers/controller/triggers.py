@@ -1,13 +1,13 @@
 """Which keys a change in the cluster concerns."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
 from solvers.controller.cluster import Cluster, issuer_term
 from solvers.kube import sources
-from solvers.kube.cache import Cache
+from solvers.kube.cache import Cache, listening
 from solvers.model.challenge import KEY_LABEL
 from solvers.model.issuer import options_of
 from solvers.model.resources import ChallengeObject, IssuerObject, Lease, Object
@@ -32,8 +32,7 @@ class Triggers:
             if namespace in ("", obj.metadata.namespace) and (key := sources.key_of(obj)):
                 self._wake(key)
 
-    @contextmanager
-    def listening(self) -> Iterator[None]:
+    def listening(self) -> AbstractContextManager[None]:
         cluster = self._cluster
         handlers: dict[Cache[Any], Callable[[Any, Any], None]] = {
             cluster.leases: self._on_lease,
@@ -42,11 +41,7 @@ class Triggers:
             **dict.fromkeys(cluster.challenges.values(), self._on_challenge),
             **dict.fromkeys(cluster.solver_objects, self._on_solver_object),
         }
-        with ExitStack() as stack:
-            for cache, handler in handlers.items():
-                cache.listeners.append(handler)
-                stack.callback(cache.listeners.remove, handler)
-            yield
+        return listening(handlers)
 
     def _on_lease(self, old: Lease | None, new: Lease | None) -> None:
         if lease := new or old:

@@ -7,7 +7,7 @@ from solvers.dns01.engine import Engine
 from solvers.model import limits
 from solvers.model.actions import Action
 from solvers.model.journal import Entry
-from solvers.model.outcomes import Instant, Outcome
+from solvers.model.outcomes import Outcome
 from solvers.model.txt_actions import Connect, Dns01Action, ReadValues, SaveEntry, Step
 from solvers.model.txt_memory import Access, Around, Dns01Memory, Shown
 from solvers.rules import ca_cache, propagation, record
@@ -84,5 +84,5 @@ class Publisher:
             result: object = Access(id(self.account).to_bytes(8), self.account.capabilities)
             if not isinstance(step, Connect):
                 result = await self._engine.execute(self, step, self.account)
-            now = Instant(self._clock.now(), self._clock.monotonic())
+            now = self._clock.instant()
             self.remember(record.learn(self.memory, step, result, now))

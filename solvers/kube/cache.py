@@ -8,7 +8,8 @@ them, while the calls here return what the API server sent.
 
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Generic, TypeVar
+from contextlib import ExitStack, contextmanager
+from typing import Any, Generic, TypeVar
 
 from solvers.kube.api import Api
 from solvers.kube.errors import ApiError
@@ -278,3 +279,12 @@ class Cache(Generic[T]):
     def _notify(self, old: T | None, new: T | None) -> None:
         for listener in self.listeners:
             listener(old, new)
+
+
+@contextmanager
+def listening(handlers: Mapping[Cache[Any], Callable[[Any, Any], None]]) -> Iterator[None]:
+    with ExitStack() as stack:
+        for cache, handler in handlers.items():
+            cache.listeners.append(handler)
+            stack.callback(cache.listeners.remove, handler)
+        yield

@@ -4,6 +4,10 @@
 
 # A call that failed is tried again at least this often, so a mended Secret or quota is soon seen.
 LONGEST_RETRY = 60.0
+# The first pause after a failure, and after a second loss. Each further one is twice as long.
+FIRST_RETRY = 2.0
+# A new route or record takes effect in about this, so a quicker look would find nothing new.
+QUICKEST_POLL = 0.1
 # Pauses between creates double up to this. An authorization lasts about a week.
 LONGEST_PAUSE = 86_400.0
 # A conflict is routine, and the newer object is usually in the cache a moment later.
@@ -38,6 +42,8 @@ POD_START_PATIENCE = 120.0
 POD_START_POLL = 15.0
 # Objects of a finished challenge that are still terminating.
 STRAY_POLL = 5.0
+# A namespace's challenges go moments after it refuses their objects.
+DYING_NAMESPACE_POLL = 5.0
 # The Gateway API's CRDs may be installed at any time.
 GATEWAY_API_POLL = 10.0
 # Handing the rules of an edited Ingress back to their owner is a courtesy, and must not loop.
@@ -267,6 +273,15 @@ LONGEST_TTL_WAITED_OUT = 3600
 LATE_WRITE_LANDS_WITHIN = 180.0
 # Time for someone to put back a Secret or a permission that a removal needs.
 HOPELESS_REMOVAL_PATIENCE = 600.0
+# When removals keep failing, DNS is believed that the value is gone only after this long, since a
+# slow provider may not show it yet.
+ABSENCE_BELIEVED_AFTER = 600.0
+# The same for a write that we did not witness, whose provider may keep a private zone.
+UNWITNESSED_ABSENCE_BELIEVED_AFTER = 86_400.0
+# A nameserver that fails is not asked ten times a second.
+QUICKEST_LOOK_AFTER_A_FAULT = 1.0
+# A sibling is usually a moment behind, and the wait for it costs no call.
+QUICKEST_SIBLING_POLL = 0.05
 # Enough for any validation. Anyone can name any value, so it must not be kept for them for ever.
 SHARED_VALUE_PATIENCE = 600.0
 # For what another value or the provider's queue is about to finish. It costs no call.
@@ -281,6 +296,8 @@ FAILURES_BEFORE_ASKING_A_RESOLVER = 5
 SLOT_WRITE_SPACING = 1.1
 # Enough for a look and a journal write. One that cannot journal must not keep the turn.
 SLOT_TURN_LASTS = 5.0
+# Another value's write takes one call.
+SLOT_WRITE_POLL = 0.5
 # Waiting on another challenge costs no call, and it takes seconds.
 SLOT_POLL = 1.0
 # An entry's key, and the key again in managedFields.

@@ -125,8 +125,14 @@ def emptied(journal: Journal) -> Journal:
         Slot(losses=slot.losses, cause=slot.cause, not_before=slot.not_before)
         for slot in (entry.pod, entry.service, entry.route)
     )
-    flags = entry.exact_path_refused, entry.node_port_refused
-    return replace(journal, http01=Http01Entry(pod, service, route, None, *flags))
+    kept = Http01Entry(
+        pod=pod,
+        service=service,
+        route=route,
+        exact_path_refused=entry.exact_path_refused,
+        node_port_refused=entry.node_port_refused,
+    )
+    return replace(journal, http01=kept)
 
 
 def rest(work: Work, until: float, *, is_new_leader: bool) -> Next:

@@ -10,12 +10,12 @@ def doubling(first: float, count: int, longest: float = limits.LONGEST_PAUSE) ->
 
 def after_failures(count: int) -> float:
     """2, 4, 8 ... seconds: at most 15 tries in ten minutes."""
-    return doubling(2.0, count, limits.LONGEST_RETRY)
+    return doubling(limits.FIRST_RETRY, count, limits.LONGEST_RETRY)
 
 
 def after_losses(count: int) -> float:
     """The first replacement is immediate, and then each waits as long as all before it."""
-    return 0.0 if count <= 1 else doubling(2.0, count)
+    return 0.0 if count <= 1 else doubling(limits.FIRST_RETRY, count)
 
 
 def after_conflicts(count: int) -> float:
@@ -24,4 +24,4 @@ def after_conflicts(count: int) -> float:
 
 def while_waiting(elapsed: float) -> float:
     """In proportion to the wait so far, so a change is noticed within a fifth of that."""
-    return min(limits.LONGEST_RETRY, max(0.1, elapsed / 5))
+    return min(limits.LONGEST_RETRY, max(limits.QUICKEST_POLL, elapsed / 5))

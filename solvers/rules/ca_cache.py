@@ -57,5 +57,7 @@ def wait(memory: Dns01Memory, ready_at: float, around: Around, now: float) -> Wa
         hold = limits.SIBLING_LAG
     if now - ready_at < hold and not memory.is_visited:
         message = f"Waiting for the other value at {name}, so that the CA sees both."
-        return Waiting(Reason.SETTLING, message, max(0.05, (now - ready_at) / 4))
+        return Waiting(
+            Reason.SETTLING, message, max(limits.QUICKEST_SIBLING_POLL, (now - ready_at) / 4)
+        )
     return None

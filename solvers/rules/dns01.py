@@ -21,8 +21,6 @@ from solvers.model.txt_memory import Around, Dns01Memory, Evidence, Visit, Wante
 from solvers.rules import ca_cache, propagation, record
 from solvers.rules.provider_choice import read_choice, read_settings
 
-__all__ = ["Around", "Dns01Action", "Dns01Memory", "Step"]
-
 
 def vet(challenge: Challenge, issuer: Issuer, settings: Settings) -> None:
     read_choice(challenge.solver_config, issuer)
@@ -94,15 +92,7 @@ def present(
     return memory, step
 
 
-def check(
-    challenge: Challenge,
-    issuer: Issuer,
-    settings: Settings,
-    journal: Journal,
-    around: Around,
-    memory: Dns01Memory,
-    now: Instant,
-) -> Step:
+def check(challenge: Challenge, around: Around, memory: Dns01Memory, now: Instant) -> Step:
     if memory.sibling_wait is None:
         native = challenge.source is Source.NATIVE
         if challenge.order and not native:
@@ -117,9 +107,7 @@ def inherit(
     issuer: Issuer,
     settings: Settings,
     journal: Journal,
-    around: Around,
     memory: Dns01Memory,
-    now: Instant,
 ) -> Step:
     """It needs neither DNS nor credentials: a fault there must not keep the finalizer on."""
     if journal.dns01 or memory.inheritable is False:

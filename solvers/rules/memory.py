@@ -9,11 +9,12 @@ from solvers.model.actions import Announce, LetGo, Move, Place, RemoveFinalizers
 from solvers.model.outcomes import Instant
 from solvers.model.reasons import Reason
 from solvers.model.stage import Report
+from solvers.model.txt_actions import Dns01Action
+from solvers.model.txt_memory import Dns01Memory
 from solvers.rules import accept, check, dns01
 from solvers.rules.accept import CaMemory
 from solvers.rules.check import CheckMemory
 from solvers.rules.cleanup import Removed
-from solvers.rules.dns01 import Dns01Action, Dns01Memory
 from solvers.rules.observed import Next, Result
 from solvers.rules.pace import Pace
 

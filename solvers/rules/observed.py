@@ -15,7 +15,7 @@ from solvers.model.outcomes import Failing, Instant, Outcome, Waiting
 from solvers.model.reasons import Fault
 from solvers.model.resources import Endpoint, Object, Pod
 from solvers.model.settings import Settings
-from solvers.rules.dns01 import Around
+from solvers.model.txt_memory import Around
 from solvers.rules.refusals import explain_refusal
 
 Next = Action | Outcome

@@ -18,7 +18,7 @@ def confirm(memory: Dns01Memory, around: Around, now: float) -> Step:
     """Done only right after a look that passed, made when every wait was over."""
     spread, entry, wanted = memory.spread, memory.entry, memory.wanted
     if not (memory.written and entry and wanted and memory.access) or memory.removal:
-        unwritten = Waiting(Reason.PRESENTING, "Waiting for the DNS provider.", 0.1)
+        unwritten = Waiting(Reason.PRESENTING, "Waiting for the DNS provider.", limits.WRITE_POLL)
         return honest(memory, (spread.pause and spread.pause.outcome(now)) or unwritten)
     if wait := _wait(memory, around, now):
         return honest(replace(memory, checked_at=None), wait)
@@ -41,7 +41,9 @@ def honest(memory: Dns01Memory, step: Action | Outcome) -> Step:
 def learn(memory: Dns01Memory, result: object, now: Instant) -> Dns01Memory:
     spread = memory.spread
     since = now.steady if spread.missing_since is None else spread.missing_since
-    interval = min(max(0.1, (now.steady - since) / 4), limits.LONGEST_LOOK_INTERVAL)
+    interval = min(
+        max(limits.QUICKEST_POLL, (now.steady - since) / 4), limits.LONGEST_LOOK_INTERVAL
+    )
     match result:
         case Survey(lacking=()):
             return _seen(memory, result, now.steady)
@@ -49,7 +51,8 @@ def learn(memory: Dns01Memory, result: object, now: Instant) -> Dns01Memory:
             memory = replace(memory, spread=replace(spread, missing_since=since))
             return _missing(memory, result, interval, now)
         case Fault():
-            pause = Pause(result.reason, result.message, now.steady + max(1.0, interval))
+            until = now.steady + max(limits.QUICKEST_LOOK_AFTER_A_FAULT, interval)
+            pause = Pause(result.reason, result.message, until)
             spread = replace(spread, missing_since=since, pause=pause)
         case Done():
             spread = replace(spread, in_sync=True)

@@ -40,9 +40,11 @@ from solvers.model.txt_memory import (
 from solvers.rules import ca_cache, propagation, slots
 from solvers.rules.backoff import doubling
 
-# When removals keep failing, DNS is believed that the value is gone only after this long: a slow
-# provider may not show it yet, and one whose write we did not witness may keep a private zone.
-ABSENCE_BELIEVED_AFTER = {Evidence.NONE: 600.0, Evidence.SEEN: 600.0, Evidence.UNKNOWN: 86_400.0}
+_ABSENCE_BELIEVED_AFTER = {
+    Evidence.NONE: limits.ABSENCE_BELIEVED_AFTER,
+    Evidence.SEEN: limits.ABSENCE_BELIEVED_AFTER,
+    Evidence.UNKNOWN: limits.UNWITNESSED_ABSENCE_BELIEVED_AFTER,
+}
 
 # Missing or refused credentials, or a config that can never work. All else passes by itself.
 _HOPELESS = frozenset(
@@ -113,7 +115,7 @@ def withdraw(
         return memory, DONE
     removal, retry = memory.removal, memory.retry
     hopeless = retry.hopeless_since is not None and now - retry.hopeless_since >= patience
-    believed_after = ABSENCE_BELIEVED_AFTER.get(memory.evidence, math.inf)
+    believed_after = _ABSENCE_BELIEVED_AFTER.get(memory.evidence, math.inf)
     if hopeless and memory.evidence is not Evidence.TAKEN:
         believed_after = 0.0
     elif awaited and memory.evidence in (Evidence.NONE, Evidence.SEEN):
@@ -376,7 +378,7 @@ def _back_off(
     retry = memory.retry
     # A value is as good as random, and keeps those that failed together from returning together.
     jitter = jitter or 1 + zlib.crc32(memory.wanted.value.encode()) % 256 / 1024
-    wait = doubling(2.0 * jitter, retry.count + 1, limits.LONGEST_RETRY)
+    wait = doubling(limits.FIRST_RETRY * jitter, retry.count + 1, limits.LONGEST_RETRY)
     since = now if retry.hopeless_since is None else retry.hopeless_since
     retry = Retry(
         Pause(fault.reason, fault.message, now + max(wait, fault.retry_after or 0)),

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 from solvers.kube.errors import ApiError
+from solvers.model import limits
 from solvers.model.reasons import Fault, Reason
 from solvers.model.resources import Object
 from solvers.model.text import printable
@@ -23,7 +24,9 @@ def explain_refusal(error: ApiError) -> Fault:
             f"{text}. Correct the podTemplate's securityContext, or whatever changes the pod.",
         )
     if "is being terminated" in text:
-        return Fault(Reason.WAITING_FOR_TURN, "The namespace is being deleted.", 5.0)
+        return Fault(
+            Reason.WAITING_FOR_TURN, "The namespace is being deleted.", limits.DYING_NAMESPACE_POLL
+        )
     if error.status == 401 or re.search(r'cannot \w+ resource "', text):
         return Fault(
             Reason.ACCESS_DENIED, f"{text}. Grant that to the controller's ServiceAccount."

@@ -77,7 +77,8 @@ def take_turn(
         return waiting(Reason.WAITING_FOR_SLOT, message, limits.SLOT_POLL)
     if busy or held.next_write - now > limits.TIMER_SLACK:
         message = f"Waiting for another write to {entry.slot} to end."
-        return waiting(Reason.PRESENTING, message, 0.5 if busy else held.next_write - now)
+        left = limits.SLOT_WRITE_POLL if busy else held.next_write - now
+        return waiting(Reason.PRESENTING, message, left)
     memory = replace(memory, waits_for_slot=False, turn_until=now + limits.SLOT_TURN_LASTS)
     # A resolver that is asked before the write would cache the answer.
     looks = unsure or (capacity > 1 and settings.check and not settings.recursive_only)

@@ -130,9 +130,7 @@ def _check(work: Work, memory: Memory, chain: Chain) -> Step:
         return memory, Waiting(Reason.SETTLING, message, until - now.wall)
     if challenge.type is Type.DNS01:
         assert seen.around
-        record, step = dns01.check(
-            challenge, work.issuer, seen.settings, work.journal, seen.around, memory.dns01, now
-        )
+        record, step = dns01.check(challenge, seen.around, memory.dns01, now)
         return replace(memory, dns01=record), DONE if isinstance(step, Done) else step
     settings = read_settings(challenge.solver_config, work.issuer.options)
     announced = memory.displays.get(challenge.uid, Display()).announced

@@ -55,9 +55,8 @@ def _inherit(work: Work, memory: Memory) -> Step:
         return memory, DONE
     challenge.validate()
     if challenge.type is Type.DNS01:
-        assert seen.around
         record, step = dns01.inherit(
-            challenge, work.issuer, seen.settings, work.journal, seen.around, memory.dns01, work.now
+            challenge, work.issuer, seen.settings, work.journal, memory.dns01
         )
         return replace(memory, dns01=record), step
     # Its other objects need no journal: they name the Challenge as their owner.

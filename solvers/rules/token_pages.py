@@ -20,14 +20,15 @@ class Bid(NamedTuple):
     source: Source
 
 
-def allot(pages: Mapping[str, Page], bids: Mapping[str, Collection[Bid]]) -> dict[str, list[str]]:
-    """The answers that may stand under each key. A key beyond its namespace's share is left out.
+def allot(pages: Mapping[str, Page], bids: Mapping[str, Collection[Bid]]) -> dict[str, str]:
+    """The answer that is to stand under each key. A key beyond its namespace's share is left out.
 
     A namespace gets more only while it holds no more than stays free, so each that floods the
-    responder takes half of what the others left. What is being served is never put out for room.
+    responder takes half of what the others left. What is being served is never put out for room,
+    nor for a rival's answer: a tenant that learns another's token must not be able to spoil it.
     """
     served = {key: answer for page in pages.values() for key, answer in page.items()}
-    allotted: dict[str, list[str]] = {}
+    allotted: dict[str, str] = {}
     held: Counter[str] = Counter()
     free = len(TOKEN_PAGES) * FULL_PAGE_BYTES
     # Whoever writes a SolverChallenge chooses its token, and may have copied it.
@@ -42,35 +43,30 @@ def allot(pages: Mapping[str, Page], bids: Mapping[str, Collection[Bid]]) -> dic
                     continue
                 size = limits.BYTES_BESIDE_AN_ANSWER + len(bid.answer)
                 if in_place or held[bid.namespace] <= free - size:
-                    allotted[key] = [bid.answer]
+                    allotted[key] = bid.answer
                     held[bid.namespace] += size
                     free -= size
     return allotted
 
 
 def plan_pages(
-    pages: Mapping[str, Page], wanted: Mapping[str, Collection[str]]
+    pages: Mapping[str, Page], wanted: Mapping[str, str]
 ) -> dict[str, dict[str, str | None]]:
-    """A merge patch for each page that needs one. What does not fit is left for the next plan.
-
-    Of several answers that are wanted under one key, the one that is being served stays: a
-    tenant that learns another's token must not be able to spoil it.
-    """
+    """A merge patch for each page that needs one. What does not fit is left for the next plan."""
     patches: dict[str, dict[str, str | None]] = {name: {} for name in pages}
     sizes = dict.fromkeys(pages, 0)
     placed = set()
     for name, page in pages.items():
         for key, answer in page.items():
-            if key in placed or answer not in wanted.get(key, ()):
+            if key in placed or answer != wanted.get(key):
                 patches[name][key] = None
             else:
                 placed.add(key)
                 sizes[name] += limits.BYTES_BESIDE_AN_ANSWER + len(answer)
     if pages:
         target = min(pages, key=lambda name: max(sizes[name], COMFORTABLE_PAGE_BYTES))
-        for key, answers in wanted.items():
+        for key, answer in wanted.items():
             if key not in placed:
-                answer = next(iter(answers))
                 sizes[target] += limits.BYTES_BESIDE_AN_ANSWER + len(answer)
                 if sizes[target] > FULL_PAGE_BYTES:
                     break

@@ -9,7 +9,7 @@ from solvers.model.journal import Bridge, Http01Entry, Journal, Phase, Responder
 from solvers.model.reasons import Fault, Reason
 from solvers.model.ways import TOKEN_PAGES, Way, Ways, parse_grants, token_key
 from solvers.rules.responder import claims_of
-from solvers.rules.token_pages import plan_pages
+from solvers.rules.token_pages import Bid, allot, plan_pages
 
 GRANTS = parse_grants(
     '[{"domains": ["Shop.Test.", "*.shop.test", "2001:DB8::1"], "namespaces": ["shop", "web"]},'
@@ -101,21 +101,20 @@ def test_what_a_journal_has_of_the_responder(entry, ways, token, bridge):
 
 LARGE = {f"k{number}": "a" * 500 for number in range(200)}
 PAGES = {
-    "what is in place is left alone": ({"0": {"a": "1"}}, {"a": ["1"]}, {}),
+    "what is in place is left alone": ({"0": {"a": "1"}}, {"a": "1"}, {}),
     "many changes take one write": (
         {"0": {"a": "1"}, "1": {}},
-        {"b": ["2"], "c": ["3"]},
+        {"b": "2", "c": "3"},
         {"0": {"a": None, "b": "2", "c": "3"}},
     ),
-    "a second answer does not displace the first": ({"0": {"a": "1"}}, {"a": ["2", "1"]}, {}),
-    "it follows once the first has gone": ({"0": {"a": "1"}}, {"a": ["2"]}, {"0": {"a": "2"}}),
-    "a copy goes": ({"0": {"a": "1"}, "1": {"a": "1"}}, {"a": ["1"]}, {"1": {"a": None}}),
+    "another answer takes the key": ({"0": {"a": "1"}}, {"a": "2"}, {"0": {"a": "2"}}),
+    "a copy goes": ({"0": {"a": "1"}, "1": {"a": "1"}}, {"a": "1"}, {"1": {"a": None}}),
     "a large page gets no more": (
         {"0": LARGE, "1": {}},
-        {key: [answer] for key, answer in (LARGE | {"a": "1"}).items()},
+        LARGE | {"a": "1"},
         {"1": {"a": "1"}},
     ),
-    "with no page nothing is written": ({}, {"a": ["1"]}, {}),
+    "with no page nothing is written": ({}, {"a": "1"}, {}),
 }
 
 
@@ -124,8 +123,16 @@ def test_plan_pages(pages, wanted, patches):
     assert plan_pages(pages, wanted) == patches
 
 
+@pytest.mark.parametrize(
+    ("source", "answer"), [(Source.NATIVE, "first"), (Source.CERT_MANAGER, "second")]
+)
+def test_only_cert_managers_answer_displaces_one_that_is_served(source, answer):
+    rivals = [Bid("second", "b", source), Bid("first", "a", Source.NATIVE)]
+    assert allot({"0": {"key": "first"}}, {"key": rivals}) == {"key": answer}
+
+
 def test_the_pages_take_24000_tokens_and_never_outgrow_a_config_map():
-    wanted = {f"{number:032}": ["a" * 87] for number in range(30_000)}
+    wanted = {f"{number:032}": "a" * 87 for number in range(30_000)}
     pages = {name: {} for name in TOKEN_PAGES}
     while patches := plan_pages(pages, wanted):
         for name, patch in patches.items():

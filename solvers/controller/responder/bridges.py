@@ -11,7 +11,7 @@ from solvers.kube.errors import ApiError
 from solvers.model import limits
 from solvers.model.actions import Create, Delete
 from solvers.model.journal import Bridge
-from solvers.model.outcomes import Done, Failing, Instant, Outcome, Waiting
+from solvers.model.outcomes import Done, Failing, Outcome, Waiting
 from solvers.model.resources import EndpointSlice, Untyped
 from solvers.model.ways import Way
 from solvers.rules import bridge as rules
@@ -87,7 +87,7 @@ class BridgeKeeper:
         def decide() -> tuple[rules.Site, rules.Write | Outcome]:
             replicas = self._caches.ready_replicas
             site = rules.Site(self._settings, namespace, span.wanted, service, found, replicas)
-            return site, rules.next_step(site, span.upkeep, self._now())
+            return site, rules.next_step(site, span.upkeep, self._clock.instant())
 
         slices = self._caches.bridge_slices
         service = self._services.get(namespace, name)
@@ -118,7 +118,7 @@ class BridgeKeeper:
                     found = await slices.create(self._api, step.manifest)
             except ApiError as refusal:
                 error = refusal
-            span.upkeep = rules.after(site, span.upkeep, step, error, self._now())
+            span.upkeep = rules.after(site, span.upkeep, step, error, self._clock.instant())
 
     def _tell(self, span: _Span, outcome: Outcome) -> None:
         if isinstance(outcome, Waiting | Failing):
@@ -128,6 +128,3 @@ class BridgeKeeper:
             span.outcome = outcome
             for key in sorted(span.keys):
                 self._wake(key)
-
-    def _now(self) -> Instant:
-        return Instant(self._clock.now(), self._clock.monotonic())

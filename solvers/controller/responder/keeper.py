@@ -10,7 +10,7 @@ from typing import Any
 from solvers.controller.responder.bridges import BridgeKeeper
 from solvers.controller.responder.tokens import TokenWriter
 from solvers.controller.term import Term
-from solvers.kube.cache import Cache
+from solvers.kube.cache import Cache, listening
 from solvers.model.journal import Journal
 from solvers.model.outcomes import DONE
 from solvers.model.ways import Way
@@ -43,9 +43,7 @@ class ResponderKeeper:
         async with AsyncExitStack() as stack:
             for queue in (self._tokens.queue, self._bridges.queue):
                 stack.push_async_callback(queue.close)
-            for cache, handler in handlers.items():
-                cache.listeners.append(handler)
-                stack.callback(cache.listeners.remove, handler)
+            stack.enter_context(listening(handlers))
             for key, journal in self._term.leases.all():
                 self.follow(key, journal)
             for service in self._services:

@@ -17,7 +17,7 @@ def no_roll_call(patch):
 @mutant(NOTHING_LEFT, "the responder still has", responder_skirmish)
 def tokens_are_never_taken_back(patch):
     def keep_all(plan, pages, wanted):
-        held = {key: [answer] for page in pages.values() for key, answer in page.items()}
+        held = {key: answer for page in pages.values() for key, answer in page.items()}
         return plan(pages, held | wanted)
 
     around(patch, tokens, "plan_pages", keep_all)
