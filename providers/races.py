@@ -2,9 +2,9 @@
 
 import random
 
-ATTEMPTS = 8
+from providers import limits
 
 
 def pauses() -> list[float]:
     """The seconds to wait before each attempt. Rivals that retry in step would collide again."""
-    return [random.uniform(0, 0.02 * (2**attempt - 1)) for attempt in range(ATTEMPTS)]
+    return [random.uniform(0, 0.02 * (2**attempt - 1)) for attempt in range(limits.RACE_ATTEMPTS)]

@@ -11,14 +11,12 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from providers import limits
 from providers.api import ConfigT, TxtRecord
 from providers.rest import RestProvider
 from providers.txt_values import by_name
 
 __all__ = ["RecordSetProvider", "TxtSet"]
-
-# Bounds on the pause before reading back: long enough for a rival's write, short of the deadline.
-_LEAST_PAUSE_SECONDS, _MOST_PAUSE_SECONDS = 0.1, 3.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +56,7 @@ class RecordSetProvider(RestProvider[ConfigT]):
             if not took:
                 return
             # A rival that read before our write takes about as long as we did to overwrite it.
-            pause = min(max(2 * max(took), _LEAST_PAUSE_SECONDS), _MOST_PAUSE_SECONDS)
+            pause = min(max(2 * max(took), limits.SHORTEST_READ_BACK), limits.LONGEST_READ_BACK)
             await asyncio.sleep(pause * random.uniform(1, 1.5))
 
     async def _edit(self, zone: str, name: str, group: list[TxtRecord], present: bool) -> bool:

@@ -6,10 +6,8 @@ import re
 from collections.abc import Iterable, Iterator
 from urllib.parse import quote, quote_plus
 
-_MAX_MESSAGE = 700
-_MAX_EXCERPT = 300
-# A shorter string would match ordinary words, and the gaps would give it away.
-_MIN_SECRET = 4
+from providers import limits
+
 _SENSITIVE_MEMBER = re.compile(
     r'"[^"]{0,40}(?:password|secret|token|key)"\s*:\s*("(?:[^"\\]|\\.)*")', re.IGNORECASE
 )
@@ -25,20 +23,24 @@ class Redactor:
             spelling
             for secret in self._secrets
             for part in _parts(secret)
-            if len(part) >= _MIN_SECRET
+            if len(part) >= limits.SHORTEST_REDACTED_SECRET
             for spelling in _spellings(part)
         }
         for spelling in sorted(spellings, key=len, reverse=True):
             text = text.replace(spelling, "<secret>")
-        shown = "".join(c if c.isprintable() else " " for c in text[: _MAX_MESSAGE * 4])
+        shown = "".join(c if c.isprintable() else " " for c in text[: limits.LONGEST_MESSAGE * 4])
         line = " ".join(shown.split())
-        return line if len(line) <= _MAX_MESSAGE else line[: _MAX_MESSAGE - 3] + "..."
+        return (
+            line
+            if len(line) <= limits.LONGEST_MESSAGE
+            else line[: limits.LONGEST_MESSAGE - 3] + "..."
+        )
 
 
 def excerpt(text: str) -> str:
     """The start of a service's message, in whole words: half of a secret would not be redacted."""
-    if len(text) > _MAX_EXCERPT:
-        text = text[: _MAX_EXCERPT + 1].rpartition(" ")[0]
+    if len(text) > limits.LONGEST_EXCERPT:
+        text = text[: limits.LONGEST_EXCERPT + 1].rpartition(" ")[0]
     return "".join(c if c.isprintable() else " " for c in text).strip(" .")
 
 

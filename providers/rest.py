@@ -15,6 +15,7 @@ import aiohttp
 import msgspec
 from yarl import URL
 
+from providers import limits
 from providers.api import ConfigT, Context, Provider, Secret
 from providers.errors import (
     ConfigError,
@@ -32,13 +33,8 @@ from providers.unreachable import EGRESS, unreachable
 
 __all__ = ["HttpReply", "RestProvider", "base_url", "header_value", "quoted", "relative_name"]
 
-# Before each repeat of a request that a gateway failed. Longer outages get the caller's back-off.
-RETRY_PAUSES_SECONDS = (0.2, 1.0)
-MAX_BODY_BYTES = 4 * 1024 * 1024
-MAX_CONNECTIONS = 16
+# Of one listing. A service that never says that it has ended must not be asked for ever.
 MAX_PAGES = 50
-MAX_RETRY_AFTER_SECONDS = 3600
-TIMEOUT_SECONDS = 20
 
 T = TypeVar("T")
 
@@ -106,7 +102,7 @@ class HttpClient:
         """Any status is a `HttpReply`; a failure to get one is a `ProviderError`."""
         if self._session is None:
             self._session = open_session(
-                connections=MAX_CONNECTIONS,
+                connections=limits.CONNECTIONS,
                 headers={"User-Agent": "acme-solver", "Accept": "application/json"},
             )
         target = URL(url)
@@ -122,13 +118,14 @@ class HttpClient:
                 data=form if json is None else msgspec.json.encode(json),
                 allow_redirects=False,
                 proxy=proxy_for(str(target)) if use_proxy else None,
-                timeout=aiohttp.ClientTimeout(total=TIMEOUT_SECONDS),
+                timeout=aiohttp.ClientTimeout(total=limits.REQUEST_TIMEOUT),
             ) as response:
                 body = await self._read(response)
                 return HttpReply(self.service, response.status, response.headers, body)
         except TimeoutError:
             raise ProviderTimeout(
-                f"{self.service} at {target.host} did not answer in {TIMEOUT_SECONDS} s. {EGRESS}"
+                f"{self.service} at {target.host} did not answer in {limits.REQUEST_TIMEOUT} s. "
+                f"{EGRESS}"
             ) from None
         except aiohttp.ClientError as error:
             raise unreachable(f"{self.service} at {target.host}", error, "SSL_CERT_FILE") from None
@@ -137,9 +134,9 @@ class HttpClient:
         body = bytearray()
         async for chunk in response.content.iter_chunked(64 * 1024):
             body += chunk
-            if len(body) > MAX_BODY_BYTES:
+            if len(body) > limits.REPLY_BYTES:
                 raise ProviderError(
-                    f"{self.service} sent an answer of more than {MAX_BODY_BYTES >> 20} MiB."
+                    f"{self.service} sent an answer of more than {limits.REPLY_BYTES >> 20} MiB."
                 )
         return bytes(body)
 
@@ -175,7 +172,7 @@ class RestProvider(Provider[ConfigT]):
 
         The body stays out of the error, since a tenant may have chosen the host.
         """
-        repeats = list(RETRY_PAUSES_SECONDS) if method in ("GET", "PUT", "DELETE") else []
+        repeats = list(limits.GATEWAY_RETRY_PAUSES) if method in ("GET", "PUT", "DELETE") else []
         while True:
             reply = await self.client.request(method, url, headers=headers, query=query, json=json)
             if reply.ok or reply.status in allow:
@@ -233,4 +230,4 @@ def _bounded(seconds: str | float | None) -> float | None:
         wait = math.nan if seconds is None else float(seconds)
     except ValueError:
         return None
-    return min(wait, MAX_RETRY_AFTER_SECONDS) if wait > 0 else None
+    return min(wait, limits.LONGEST_RETRY_AFTER) if wait > 0 else None

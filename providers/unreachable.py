@@ -2,11 +2,10 @@
 
 import ssl
 
+from providers import limits
 from providers.errors import ProviderError
 
 EGRESS = "Check egress rules, DNS and the proxy variables."
-
-_MAX_CAUSES = 16
 
 
 def unreachable(what: str, error: BaseException, ca_variable: str) -> ProviderError:
@@ -25,7 +24,7 @@ def unreachable(what: str, error: BaseException, ca_variable: str) -> ProviderEr
 def _certificate_fault(error: BaseException) -> str | None:
     """OpenSSL's words, which each library wraps in errors of its own."""
     cause: BaseException | None = error
-    for _ in range(_MAX_CAUSES):
+    for _ in range(limits.CAUSES_FOLLOWED):
         # aiohttp's wrapper has this class too, but not the message.
         if isinstance(cause, ssl.SSLCertVerificationError) and hasattr(cause, "verify_message"):
             return cause.verify_message.rstrip(".")

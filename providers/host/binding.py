@@ -19,13 +19,13 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import inspect as types
 
+from providers import limits
 from providers.api import Config, Provider, Secret, SecretOrPlain
 from providers.errors import ConfigError
 from providers.redact import Redactor
 
-MAX_DEPTH = 16
+# They go into a journal, and a Lease's annotations may hold 256 KiB.
 MAX_SETTINGS_BYTES = 64 * 1024
-MAX_SECRET_BYTES = 1024 * 1024
 
 _REF = "SecretRef"
 _SECRET_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
@@ -109,7 +109,7 @@ def from_standalone(config: type[C], settings: object, base: Path = Path()) -> C
             case {"file": str(file), **rest} if not rest:
                 try:
                     with (base / Path(file).expanduser()).open("rb") as stream:
-                        return stream.read(MAX_SECRET_BYTES + 1)
+                        return stream.read(limits.MAX_SECRET_BYTES + 1)
                 except (OSError, ValueError, RuntimeError) as error:
                     cause = getattr(error, "strerror", None) or "not a valid path"
                     raise ConfigError(f"{path}: cannot read {file[:200]}: {cause}.") from None
@@ -232,8 +232,8 @@ def _parse_ref(reference: object, path: str) -> SecretRef | None:
 
 
 def _text(value: str | bytes, path: str, source: str = "the value") -> str:
-    if len(value) > MAX_SECRET_BYTES:
-        raise ConfigError(f"{path}: {source} is over {MAX_SECRET_BYTES} bytes.")
+    if len(value) > limits.MAX_SECRET_BYTES:
+        raise ConfigError(f"{path}: {source} is over {limits.MAX_SECRET_BYTES} bytes.")
     try:
         # `echo` leaves a newline, and some editors a byte order mark.
         text = (value.decode("utf-8-sig") if isinstance(value, bytes) else value).strip()
@@ -252,8 +252,10 @@ def _check_size(settings: object) -> None:
     while pending:
         value, depth = pending.pop()
         size += len(value) + 1 if isinstance(value, str) else 1
-        if depth > MAX_DEPTH:
-            raise ConfigError(f"The provider's config nests deeper than {MAX_DEPTH} levels.")
+        if depth > limits.MAX_SETTINGS_DEPTH:
+            raise ConfigError(
+                f"The provider's config nests deeper than {limits.MAX_SETTINGS_DEPTH} levels."
+            )
         if size + len(pending) > MAX_SETTINGS_BYTES:
             raise ConfigError(f"The provider's config is over {MAX_SETTINGS_BYTES} bytes.")
         if isinstance(value, Mapping):

@@ -16,8 +16,7 @@ from inspect import isawaitable
 from typing import Any, ParamSpec, TypeVar
 from weakref import WeakSet, WeakValueDictionary, finalize
 
-# In one lane. A provider's calls for one zone run one at a time, so this is zones at once.
-MAX_THREADS = 16
+from providers import limits
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -188,7 +187,7 @@ class _ThreadsOfTheCall(ThreadPoolExecutor):
 
 
 class _DaemonThreads:
-    """At most MAX_THREADS at a time, and none while idle."""
+    """At most limits.MAX_THREADS at a time, and none while idle."""
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -203,7 +202,7 @@ class _DaemonThreads:
             while self._waiting and self._waiting[0][0].cancelled():
                 self._waiting.popleft()
             self._waiting.append((future, partial(fn, *args, **kwargs)))
-            if self._running < MAX_THREADS:
+            if self._running < limits.MAX_THREADS:
                 threading.Thread(target=self._work, name=self._name, daemon=True).start()
                 self._running += 1
         return future

@@ -16,7 +16,7 @@ from inspect import iscoroutinefunction
 from pathlib import Path
 from typing import Any
 
-from providers import errors
+from providers import errors, limits
 from providers.api import Config, Context, Provider, TxtRecord
 from providers.errors import (
     ConfigError,
@@ -29,12 +29,6 @@ from providers.host import binding, registry
 from providers.host.binding import SecretRef
 from providers.host.isolation import Lane, Lanes
 from providers.redact import Redactor
-
-DEFAULT_TIMEOUT = 60.0
-_CLOSE_TIMEOUT = 2.0
-_MAX_RETRY_AFTER = 3600.0
-# Of a plugin's traceback: the innermost, where its bug is.
-_MAX_FRAMES = 20
 
 log = logging.getLogger(__name__)
 
@@ -87,7 +81,7 @@ def _frames_of_bug(error: BaseException, redactor: Redactor) -> str:
     if bug is None or isinstance(bug, ProviderError):
         return ""
     lines = ["Traceback (most recent call last):"]
-    for frame in traceback.extract_tb(bug.__traceback__, -_MAX_FRAMES):
+    for frame in traceback.extract_tb(bug.__traceback__, -limits.TRACEBACK_FRAMES):
         lines.append(f'  File "{frame.filename}", line {frame.lineno}, in {frame.name}')
         lines.append(f"    {redactor.clean(frame.line or '')}")
     return "\n".join(lines)
@@ -95,7 +89,7 @@ def _frames_of_bug(error: BaseException, redactor: Redactor) -> str:
 
 def _seconds(value: object) -> float | None:
     if isinstance(value, int | float) and math.isfinite(value) and value >= 0:
-        return min(value, _MAX_RETRY_AFTER)
+        return min(value, limits.LONGEST_RETRY_AFTER)
     return None
 
 
@@ -126,7 +120,7 @@ class Client:
         """Release connections. It never raises, and waits only briefly."""
         if self._has("close"):
             with suppress(ProviderError, TimeoutError):
-                await asyncio.wait_for(self._call("close"), _CLOSE_TIMEOUT)
+                await asyncio.wait_for(self._call("close"), limits.CLOSE_TIMEOUT)
 
     def _has(self, method: str) -> bool:
         return getattr(type(self._provider), method) is not getattr(Provider, method)
@@ -198,7 +192,7 @@ class Driver:
 class Runtime:
     """The providers of one process. `timeout` bounds each call, import and set-up."""
 
-    def __init__(self, timeout: float = DEFAULT_TIMEOUT) -> None:
+    def __init__(self, timeout: float = limits.CALL_TIMEOUT) -> None:
         self._timeout = timeout
         self._lanes: dict[str, Lanes] = {}
         self._drivers: dict[str, Driver] = {}

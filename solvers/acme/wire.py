@@ -17,8 +17,7 @@ from solvers.model import limits
 Check = Callable[[], None]
 
 _BEFORE_SENDING: ContextVar[Check | None] = ContextVar("before_sending")
-# Let's Encrypt can take many seconds under load.
-_TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=10)
+_TIMEOUT = aiohttp.ClientTimeout(total=limits.CA_TIMEOUT, sock_connect=limits.CA_CONNECT_TIMEOUT)
 
 
 @dataclass(frozen=True, slots=True)

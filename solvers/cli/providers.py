@@ -18,9 +18,9 @@ from providers.host import registry
 from providers.host.binding import fields
 from providers.host.runtime import Runtime
 from solvers.cli.options import option
+from solvers.model import limits
 from solvers.model.text import printable
 
-_IMPORT_SECONDS = 20
 _PLUGIN_NAME = re.compile(r"[a-z][a-z0-9]*(-[a-z0-9]+)*")
 _MAX_PLUGIN_NAME = 40
 _PLUGIN_FILES = {
@@ -59,7 +59,7 @@ def list_providers(names: tuple[str, ...], as_json: bool) -> None:
 
 
 async def _describe(entries: list[registry.Installed]) -> list[dict[str, Any]]:
-    runtime, rows = Runtime(_IMPORT_SECONDS), []
+    runtime, rows = Runtime(limits.LISTED_IMPORT_TIMEOUT), []
     for entry in entries:
         try:
             driver = await runtime.load(entry.name)

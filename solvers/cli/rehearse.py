@@ -16,9 +16,6 @@ if TYPE_CHECKING:
     from solvers.diagnosis.forecast import Forecast, Renewal
     from solvers.diagnosis.reader import Reader
 
-# Between the lines of progress in a pipe or a CI log.
-_PROGRESS_INTERVAL = 5.0
-
 
 def _seconds(_context: click.Context, _parameter: click.Parameter, text: str) -> float:
     try:
@@ -85,7 +82,11 @@ def _progress(
 
     from solvers.model.rehearsal import Prospect
 
-    console, said, said_at = Console(stderr=True, highlight=False), "", -_PROGRESS_INTERVAL
+    console, said, said_at = (
+        Console(stderr=True, highlight=False),
+        "",
+        -limits.BETWEEN_PROGRESS_LINES,
+    )
 
     def show(done: Sequence["Renewal"]) -> None:
         nonlocal said, said_at
@@ -93,7 +94,7 @@ def _progress(
         line = f"Rehearsing: {len(done)} of {total} done" + f", {failing} will fail" * bool(failing)
         if console.is_terminal:
             spinner.update(line)
-        elif line != said and now() - said_at >= _PROGRESS_INTERVAL:
+        elif line != said and now() - said_at >= limits.BETWEEN_PROGRESS_LINES:
             console.print(line)
             said, said_at = line, now()
 

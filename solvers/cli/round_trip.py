@@ -12,6 +12,7 @@ from prometheus_client import CollectorRegistry
 
 from solvers.clock import Clock
 from solvers.dns01 import Entry, Publisher, challenge_name
+from solvers.model import limits
 from solvers.model.outcomes import Done, Failing, Waiting
 from solvers.model.reasons import Fault, Reason
 from solvers.model.text import printable
@@ -21,8 +22,6 @@ from solvers.standalone.zone_routing import ZoneRouter, open_zones
 
 # Someone is watching, so a fault that waiting may cure gets a few tries, and any other gets one.
 _TRIES = {Reason.PROVIDER_FAILED: 2, Reason.DNS_LOOKUP_FAILED: 2, Reason.PROVIDER_THROTTLED: 5}
-_REMOVAL_TRIES = 3
-_LONGEST_REMOVAL_PAUSE = 15.0
 
 
 async def run(config: ServerConfig, domains: Sequence[str]) -> bool:
@@ -97,7 +96,7 @@ async def _publish(publishers: list[Publisher]) -> Failing | None:
         if _text(blocker) not in said:
             said.append(_text(blocker))
             _say("waiting", _text(blocker))
-        await asyncio.sleep(blocker.retry_after or 1.0)
+        await asyncio.sleep(blocker.retry_after or limits.USUAL_TXT_RETRY)
     return None
 
 
@@ -117,12 +116,14 @@ async def _advance(publishers: list[Publisher]) -> Waiting | Failing | None:
 
 
 async def _remove(publisher: Publisher) -> bool:
-    for tries_left in reversed(range(_REMOVAL_TRIES)):
+    for tries_left in reversed(range(limits.TEST_REMOVAL_TRIES)):
         if isinstance(outcome := await publisher.withdraw(), Done):
             break
         if not tries_left:
             return _fail(f"Remove {publisher.memory.entry} by hand. {_text(outcome)}")
-        await asyncio.sleep(min(outcome.retry_after or 1.0, _LONGEST_REMOVAL_PAUSE))
+        await asyncio.sleep(
+            min(outcome.retry_after or limits.USUAL_TXT_RETRY, limits.LONGEST_TEST_REMOVAL_PAUSE)
+        )
     if publisher.memory.timed_out:
         return _fail(f"A write timed out. Check later for {publisher.memory.entry}.")
     return True
@@ -136,7 +137,7 @@ async def _see_gone(
         while not await publisher.is_gone():
             if interrupted.is_set() or time.monotonic() > deadline:
                 return _fail(f"After its removal, DNS may still show {publisher.memory.entry}.")
-            await asyncio.sleep(1.0)
+            await asyncio.sleep(limits.USUAL_TXT_RETRY)
     _say("ok", "The values were removed, and DNS no longer shows them.")
     return True
 

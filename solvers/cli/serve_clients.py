@@ -16,6 +16,7 @@ from solvers.cli.serve_context import (
     server_options,
     with_store,
 )
+from solvers.model import limits
 from solvers.model.text import parse_seconds, timestamp
 from solvers.standalone.acme_dns_accounts import account, read_accounts
 from solvers.standalone.builtin_zones import BuiltinZones
@@ -25,9 +26,6 @@ from solvers.standalone.permissions import ADMIN
 from solvers.standalone.server_config import ServerConfig
 from solvers.standalone.store import Store
 from solvers.standalone.stored_clients import StoredClients, patterns, write_credential
-
-# Long enough to reach every host. A password that is to last for longer is not being replaced.
-LONGEST_OVERLAP_SECONDS = 365 * 86_400
 
 T = TypeVar("T")
 
@@ -78,7 +76,7 @@ def add(
 @option(
     "--overlap",
     default="24h",
-    type=lambda text: parse_seconds(text, most=LONGEST_OVERLAP_SECONDS),
+    type=lambda text: parse_seconds(text, most=limits.LONGEST_PASSWORD_OVERLAP),
     metavar="DURATION",
     help="How long the old password still works; 0 ends it now.",
 )

@@ -8,6 +8,8 @@ import os
 import signal
 import sys
 
+from solvers.model import limits
+
 DEFAULTS = {
     "listen_host": "",
     "listen_port": "8089",
@@ -17,7 +19,6 @@ DEFAULTS = {
     "host_check": "host",
 }
 HOST_CHECKS = ("host", "forwarded", "redirect", "off")
-MAX_CONNECTIONS = 128
 
 
 def run_if_plain(arguments: list[str]) -> None:
@@ -78,7 +79,7 @@ def run(
     )
 
     async def serve() -> None:
-        await Listener(responder.handle, MAX_CONNECTIONS).start(sockets)
+        await Listener(responder.handle, limits.SOLVER_POD_CONNECTIONS).start(sockets)
         address = host_and_port(*sockets[0].getsockname()[:2])
         print(f"Answering for {domain!a} on {address}", file=sys.stderr, flush=True)
         await asyncio.Event().wait()

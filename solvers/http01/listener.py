@@ -17,19 +17,9 @@ from aiohttp.web_request import BaseRequest
 from aiohttp.web_response import StreamResponse
 from aiohttp.web_server import Server
 
-from solvers.http01.sockets import BACKLOG
+from solvers.model import limits
 
-MAX_REQUEST_BYTES = 32 * 1024
-MAX_LINE_BYTES = 8190
-MAX_HEADERS = 100
-IDLE_SECONDS = 10.0
-# On a port that faces the internet. Each may hold a request of the largest size.
-MAX_HTTP_CONNECTIONS = 512
-
-_LINGER_SECONDS = 1.0
-# Often enough to see a fault as it happens, and at most some megabytes a day.
-_SECONDS_BETWEEN_LOG_LINES = 1.0
-_TOO_LARGE_TEXT = b"The request is larger than %d bytes.\n" % MAX_REQUEST_BYTES
+_TOO_LARGE_TEXT = b"The request is larger than %d bytes.\n" % limits.REQUEST_BYTES
 _TOO_LARGE = (
     b"HTTP/1.1 413 Content Too Large\r\nConnection: close\r\nContent-Type: text/plain\r\n"
     b"Content-Length: %d\r\n\r\n%s" % (len(_TOO_LARGE_TEXT), _TOO_LARGE_TEXT)
@@ -42,7 +32,7 @@ class LogLimit:
     _last = -math.inf
 
     def allows(self) -> bool:
-        if (now := time.monotonic()) - self._last < _SECONDS_BETWEEN_LOG_LINES:
+        if (now := time.monotonic()) - self._last < limits.BETWEEN_LOG_LINES:
             return False
         self._last = now
         return True
@@ -55,15 +45,15 @@ class _Connection(RequestHandler):
     _tracebacks = LogLimit()
 
     def data_received(self, data: bytes) -> None:
-        if self.received > MAX_REQUEST_BYTES:
+        if self.received > limits.REQUEST_BYTES:
             return
         self.received += len(data)
-        if self.received <= MAX_REQUEST_BYTES:
+        if self.received <= limits.REQUEST_BYTES:
             super().data_received(data)
         elif self.transport is not None:
             self.transport.write(_TOO_LARGE)
             # Closing with bytes unread resets the connection, and the client loses the refusal.
-            asyncio.get_running_loop().call_later(_LINGER_SECONDS, self.transport.abort)
+            asyncio.get_running_loop().call_later(limits.REFUSAL_LINGERS_FOR, self.transport.abort)
 
     def log_exception(self, *args: Any, **settings: Any) -> None:
         # A malformed request gets its 400. A traceback for each would let anyone fill the log.
@@ -82,7 +72,7 @@ class Listener(Server):
         self,
         handler: Callable[[BaseRequest], Awaitable[StreamResponse]],
         max_connections: int,
-        idle_seconds: float = IDLE_SECONDS,
+        idle_seconds: float = limits.CONNECTION_IDLE_SECONDS,
     ) -> None:
         super().__init__(handler, request_factory=self._begin_request)
         self._max_connections = max_connections
@@ -98,11 +88,11 @@ class Listener(Server):
         """A `greeter` takes each connection first, and hands it over when it is ready."""
         for listening in sockets:
             server = await self._loop.create_server(
-                greeter or self, sock=listening, backlog=BACKLOG
+                greeter or self, sock=listening, backlog=limits.LISTEN_BACKLOG
             )
             self._servers.append(server)
 
-    async def stop(self, grace_seconds: float = 0.5) -> None:
+    async def stop(self, grace_seconds: float = limits.LISTENER_GRACE) -> None:
         for server in self._servers:
             server.close()
         self.pre_shutdown()
@@ -132,10 +122,10 @@ class Listener(Server):
             loop=self._loop,
             access_log=cast(Any, None),
             keepalive_timeout=self._idle_seconds,
-            lingering_time=_LINGER_SECONDS,
-            max_line_size=MAX_LINE_BYTES,
-            max_field_size=MAX_LINE_BYTES,
-            max_headers=MAX_HEADERS,
+            lingering_time=limits.REFUSAL_LINGERS_FOR,
+            max_line_size=limits.REQUEST_LINE_BYTES,
+            max_field_size=limits.REQUEST_LINE_BYTES,
+            max_headers=limits.REQUEST_HEADERS,
             auto_decompress=False,
         )
 
@@ -150,7 +140,7 @@ class Listener(Server):
     def _begin_request(
         self, message: Any, payload: Any, connection: Any, writer: Any, task: Any
     ) -> BaseRequest:
-        if connection.received <= MAX_REQUEST_BYTES:
+        if connection.received <= limits.REQUEST_BYTES:
             connection.received = 0
         if (transport := self._quietest_first.pop(connection, None)) is not None:
             self._quietest_first[connection] = transport

@@ -47,7 +47,7 @@ class SelfCheck:
         *,
         http_port: int = 80,
         https_port: int = 443,
-        timeout: float = 10.0,
+        timeout: float = limits.PROBE_TIMEOUT,
     ) -> None:
         self._clock = clock
         self.resolver = Resolver(nameservers)

@@ -8,13 +8,14 @@ from functools import partial
 import structlog
 
 from solvers.clock import Clock
-from solvers.http01.listener import MAX_HTTP_CONNECTIONS, Listener
+from solvers.http01.listener import Listener
 from solvers.http01.responder import Responder
 from solvers.http01.sockets import listen
 from solvers.kube import kinds
 from solvers.kube.api import Api
 from solvers.kube.cache import Cache
 from solvers.kube.watch import Watch
+from solvers.model import limits
 from solvers.model.limits import FAREWELL_POLL, LONGEST_FAREWELL
 from solvers.model.resources import ConfigMap
 from solvers.model.ways import RESPONDER_PORTS, TOKEN_PAGES, Way, token_key
@@ -64,7 +65,7 @@ async def run(api: Api, namespace: str, host: str, clock: Clock) -> None:
         # Only now, so that no probe or request meets a replica that lacks a live token.
         for way, port in RESPONDER_PORTS.items():
             responder = Responder(partial(tokens.find, way), health_paths=("/", "/healthz"))
-            listener = Listener(responder.handle, MAX_HTTP_CONNECTIONS)
+            listener = Listener(responder.handle, limits.HTTP01_CONNECTIONS)
             stack.push_async_callback(listener.stop)
             await listener.start(listen(host, port))
         log.info("Answering", tokens=len(tokens))

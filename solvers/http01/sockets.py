@@ -3,7 +3,7 @@
 import errno
 import socket
 
-BACKLOG = 512
+from solvers.model import limits
 
 _REMEDIES = {
     errno.EADDRINUSE: " Stop what listens there, or choose another address.",
@@ -27,14 +27,19 @@ def listen(host: str, port: int) -> list[socket.socket]:
         if host in ("", "::") and socket.has_dualstack_ipv6():
             return [
                 socket.create_server(
-                    ("", port), family=socket.AF_INET6, backlog=BACKLOG, dualstack_ipv6=True
+                    ("", port),
+                    family=socket.AF_INET6,
+                    backlog=limits.LISTEN_BACKLOG,
+                    dualstack_ipv6=True,
                 )
             ]
         # Given text, it would first load the IDNA codec.
         found = socket.getaddrinfo(host or b"0.0.0.0", port, type=socket.SOCK_STREAM)
         for family, _, _, _, address in dict.fromkeys(found):
             try:
-                sockets.append(socket.create_server(address, family=family, backlog=BACKLOG))
+                sockets.append(
+                    socket.create_server(address, family=family, backlog=limits.LISTEN_BACKLOG)
+                )
             except OSError as error:
                 # `localhost` names ::1 even where IPv6 is turned off.
                 if error.errno not in (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT):

@@ -34,10 +34,13 @@ with without_generated_classes():
     from kubernetes_asyncio.config.kube_config import KubeConfigLoader
 
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
-# An admission webhook may take 30 s, and its refusal says more than a timeout would.
-_REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=35, sock_connect=5)
-_SLOW_TIMEOUT = aiohttp.ClientTimeout(total=limits.SLOW_CALL_SECONDS + 5, sock_connect=5)
-_WATCH_TIMEOUT = aiohttp.ClientTimeout(sock_connect=5)
+_WATCH_TIMEOUT = aiohttp.ClientTimeout(sock_connect=limits.API_CONNECT_TIMEOUT)
+_REQUEST_TIMEOUT = aiohttp.ClientTimeout(
+    limits.API_TIMEOUT, sock_connect=limits.API_CONNECT_TIMEOUT
+)
+_SLOW_TIMEOUT = aiohttp.ClientTimeout(
+    limits.SLOW_CALL_SECONDS + limits.API_CONNECT_TIMEOUT, sock_connect=limits.API_CONNECT_TIMEOUT
+)
 
 
 class Credentials:

@@ -227,6 +227,10 @@ ACCOUNT_KEY_BYTES = 8192
 LONGEST_RETRY_AFTER = 8 * 86400
 # An authorization takes a kilobyte or two.
 CA_REPLY_BYTES = 1 << 20
+# Let's Encrypt can take many seconds under load.
+CA_TIMEOUT = 30.0
+# Several lost packets, or a slow proxy.
+CA_CONNECT_TIMEOUT = 10.0
 
 # The controller's connections
 
@@ -364,6 +368,8 @@ PARENT_ZONE_PATIENCE = 2.0
 
 # The CA gives a resolver about as long.
 SITE_LOOKUP_TIMEOUT = 10.0
+# And about as long to a site.
+PROBE_TIMEOUT = 10.0
 # Let's Encrypt refuses a body of this size or more.
 ANSWER_BODY_BYTES = 128
 # Above what any proxy adds.
@@ -389,6 +395,10 @@ MAX_REDIRECTS = 10
 
 # The API server allows an aggregated call, such as a webhook solver's, no longer.
 SLOW_CALL_SECONDS = 60
+# An admission webhook may take 30 s, and its refusal says more than a timeout would.
+API_TIMEOUT = 35.0
+# The API server is near, and a dead address must not use up a leader's time to renew.
+API_CONNECT_TIMEOUT = 5.0
 # A page is in memory whole, with all that tenants have put into its objects.
 LIST_PAGE_SIZE = 100
 # More at once only queue in the API server. The reserve is for when an admission webhook hangs.
@@ -447,3 +457,147 @@ LOOKUPS_REMEMBERED = 4096
 FILES_WITHOUT_HARD_LIMIT = 10_240
 # Self-checks and DNS questions each get this many sockets, or a quarter of the limit if less.
 MOST_SOCKETS_OF_A_KIND = 1024
+
+# Listening ports
+
+# As many may wait to be accepted as may be open.
+LISTEN_BACKLOG = 512
+# Headers included. Above what a CA and the proxies before us send together.
+REQUEST_BYTES = 32 * 1024
+# Of the first line and of each header. Apache allows the same.
+REQUEST_LINE_BYTES = 8190
+# Apache allows the same.
+REQUEST_HEADERS = 100
+# For a handshake, a request or the wait for the next. The CA itself is no more patient.
+CONNECTION_IDLE_SECONDS = 10.0
+# On a port that faces the internet. Each may hold a request of the largest size.
+HTTP01_CONNECTIONS = 512
+# It has one token to serve, and 64 MiB to do it in.
+SOLVER_POD_CONNECTIONS = 128
+# Time for a client to read its refusal before the connection is reset.
+REFUSAL_LINGERS_FOR = 1.0
+# At a stop. An answer from memory takes far less, and a client that waits for DNS tries again.
+LISTENER_GRACE = 0.5
+# Often enough to see a fault as it happens, and at most some megabytes a day.
+BETWEEN_LOG_LINES = 1.0
+
+# serve: the API
+
+# Not counting those of known clients whose requests are under way.
+SERVE_API_CONNECTIONS = 256
+# Each holds a connection, for minutes if it waits for DNS.
+SERVE_REQUESTS = 1024
+# More than the names of two of the largest certificates.
+REQUESTS_OF_A_CLIENT = 256
+# A client may have this many under way whatever the others have.
+RESERVED_REQUESTS_OF_A_CLIENT = 8
+# The largest real one has a name, a token and a key authorization.
+SERVE_BODY_BYTES = 4096
+# Exact enough to find a credential that nobody uses, without a write for each request.
+LAST_USE_RESOLUTION = 60.0
+# A bcrypt check takes a twentieth of a second, so guesses at one account must not queue up.
+BCRYPT_CHECKS_OF_AN_ACCOUNT = 4
+# Registration needs no credential, so it must not be able to fill the disk.
+MAX_CLIENTS_FOR_REGISTRATION = 100_000
+# Long enough to reach every host. A password that is to last for longer is not being replaced.
+LONGEST_PASSWORD_OVERLAP = 365 * 86_400
+# Two of the largest certificates that CAs issue. A client has this much however full the store is.
+ANSWERS_RESERVED_FOR_A_CLIENT = 200
+# CAs refuse a large answer, so one more could fail every challenge at the name.
+MAX_VALUES_PER_NAME = 32
+# The longest key authorization fits, with white space after it.
+WEBROOT_FILE_BYTES = 256
+# Thousands of zones and clients fit.
+CONFIG_FILE_BYTES = 1024 * 1024
+# An authorization lasts about a week, and no answer is of use after it.
+LONGEST_LIFETIME = 7 * 86_400
+# For a value to show. No ACME client is worth keeping waiting for longer.
+LONGEST_SERVE_WAIT = 3600
+
+# serve: the store
+
+# A client is told soon enough to try another server within its own time limit.
+STORE_QUERY_SECONDS = 5.0
+# Shorter than a query's limit, so that the message names the lock.
+STORE_LOCK_SECONDS = 3.0
+# Reading or copying a full store.
+STORE_BULK_SECONDS = 120.0
+# What each write to a shared store takes longer. A busy server reads twice in this time.
+MIRROR_LAG = 0.05
+# A database that is slower than this counts as away, and the CA is answered from what is known.
+MIRROR_PATIENCE = 1.0
+# Once it has failed, only long enough to connect again if it is back.
+MIRROR_PATIENCE_AFTER_FAILURE = 0.25
+# Half a minute of writing at full speed. A server that is further behind reads everything again.
+STORE_CHANGES_KEPT = 10_000
+# Few enough that a client's write does not wait long behind their removal.
+EXPIRED_IN_ONE_STEP = 200
+# Checking a full SQLite store reads all of it. A verdict stands this many times as long as it took.
+HEALTH_STANDS_FOR_COST_TIMES = 20
+# A check that timed out is still repeated soon, so that recovery shows.
+HEALTH_STANDS_AT_MOST = 5.0
+# How late an expiry, or a line in the audit log about a client, may be.
+BETWEEN_CHORES = 1.0
+# Lets requests in between the steps of a long job.
+BETWEEN_STEPS_OF_A_CHORE = 0.01
+
+# serve: values at providers
+
+# lego gives a request 30 s.
+SERVE_WRITE_SECONDS = 25.0
+# For all of a name's CNAMEs. It leaves most of a request's time for the write.
+SERVE_LOOKUP_SECONDS = 8.0
+# A write waits for its turn before it is sent.
+SERVE_WRITE_LANDS_WITHIN = SERVE_WRITE_SECONDS + LATE_WRITE_LANDS_WITHIN
+# Credentials that are refused can be mended only by hand, and with a restart or a reload.
+SERVE_REMOVAL_PATIENCE = 86_400.0
+# Longer than one try at a removal. After it, a server that died holds nobody up.
+REMOVAL_CLAIM_LASTS = 30.0
+# Another server's removal of the same value usually ends within this.
+REMOVAL_CLAIM_POLL = 0.25
+# Before `serve` or `providers test` looks again, where the rules name no time.
+USUAL_TXT_RETRY = 1.0
+
+# serve: the built-in DNS
+
+# As acme-dns has it. A resolver must not hold on to an answer that lacks the next value.
+BUILTIN_TTL = 1
+# Of the zone's own NS, SOA and address records, which change only with the config.
+BUILTIN_FIXED_TTL = 3600
+# A question with every option that resolvers add, padding included, is far smaller.
+DNS_QUERY_BYTES = 1232
+# Besides its question, a real query has EDNS and perhaps a signature.
+DNS_QUERY_RECORDS = 4
+# When there are more, the one that has been quiet longest is closed, so the CA always gets in.
+DNS_CONNECTIONS = 256
+# A few milliseconds of work, after which HTTP requests get their turn.
+DNS_QUERIES_IN_ONE_TURN = 64
+# The largest UDP reply that no common path fragments.
+DNS_UDP_REPLY_BYTES = 1232
+# A UDP query's sender can be forged. Up to this many times its size, a reply is of little use for
+# flooding someone; QUIC allows the same.
+MAX_AMPLIFICATION = 3
+# Larger ones are few in real use. Past this number, the sender is told to ask again over TCP.
+LARGE_UDP_REPLIES_A_SECOND = 20
+
+# Commands
+
+# Several lost packets. hook.sh has this and the next written out.
+HOOK_CONNECT_TIMEOUT = 10
+# The server ends a wait itself, after an hour at most. This only covers one that vanishes.
+HOOK_REPLY_TIMEOUT = LONGEST_SERVE_WAIT + 100
+# Only a refusal's cause is of use.
+HOOK_REPLY_BYTES = 4096
+# A restart takes about as long.
+BETWEEN_HOOK_TRIES = 1.0
+# The token of `serve check` outlasts the check, and goes by itself if that is killed.
+CHECK_TOKEN_LASTS = 300.0
+# The port is on this host, and a person is waiting.
+OWN_PORT_TIMEOUT = 3.0
+# A person waits for `providers test`, which names a record that it could not remove.
+TEST_REMOVAL_TRIES = 3
+LONGEST_TEST_REMOVAL_PAUSE = 15.0
+# A plugin that hangs must not keep `providers list` from showing the others.
+LISTED_IMPORT_TIMEOUT = 20
+# In a pipe or a CI log, where each stays.
+BETWEEN_PROGRESS_LINES = 5.0

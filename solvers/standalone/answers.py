@@ -6,16 +6,14 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from solvers.clock import Clock
+from solvers.model import limits
 from solvers.standalone.audit import audit
 from solvers.standalone.errors import Refused
 from solvers.standalone.permissions import ApiClient
 from solvers.standalone.store import Answer, AnswerKind, Store
-from solvers.standalone.store.database import QUERY_SECONDS, StoreFailed
+from solvers.standalone.store.database import StoreFailed
 from solvers.standalone.store.mirror import Mirror
 from solvers.standalone.store.queries import Writes
-
-# CAs refuse a large answer, so one more could fail every challenge at the name.
-MAX_VALUES_PER_NAME = 32
 
 
 class Answers:
@@ -43,7 +41,11 @@ class Answers:
             neighbours = known.at(answer.key)
             renewed = next((one for one in neighbours if one.part == answer.part), None)
             evicted = []
-            if not renewed and kind is AnswerKind.TXT and len(neighbours) >= MAX_VALUES_PER_NAME:
+            if (
+                not renewed
+                and kind is AnswerKind.TXT
+                and len(neighbours) >= limits.MAX_VALUES_PER_NAME
+            ):
                 evicted = [min(neighbours, key=lambda one: one.expires)]
                 if not evict:
                     raise name_is_full(answer.key)
@@ -85,7 +87,11 @@ class Answers:
         """Each client queues by itself first, so that a busy one delays another by one write."""
         turn = self._turns[client.name]
         try:
-            async with asyncio.timeout(2 * QUERY_SECONDS), turn, self._store.writing() as writes:
+            async with (
+                asyncio.timeout(2 * limits.STORE_QUERY_SECONDS),
+                turn,
+                self._store.writing() as writes,
+            ):
                 await self._mirror.refresh()
                 yield writes
         except TimeoutError:
@@ -94,7 +100,7 @@ class Answers:
 
 
 def name_is_full(name: str) -> Refused:
-    cause = f"{name} holds its limit of {MAX_VALUES_PER_NAME} values. Clean some up."
+    cause = f"{name} holds its limit of {limits.MAX_VALUES_PER_NAME} values. Clean some up."
     return Refused(507, "StoreFull", cause)
 
 

@@ -10,29 +10,31 @@ from aiohttp.web_protocol import RequestPayloadError
 from aiohttp.web_request import BaseRequest
 from aiohttp.web_response import Response
 
-from solvers.http01.listener import IDLE_SECONDS
+from solvers.model import limits
 from solvers.model.text import printable
 from solvers.standalone.errors import Refused
-
-MAX_BODY_BYTES = 4096
 
 T = TypeVar("T")
 
 
 async def read_body(request: BaseRequest) -> bytes:
-    too_large = Refused(413, "TooLarge", f"The body is larger than {MAX_BODY_BYTES} bytes.")
-    if (request.content_length or 0) > MAX_BODY_BYTES:
+    too_large = Refused(
+        413, "TooLarge", f"The body is larger than {limits.SERVE_BODY_BYTES} bytes."
+    )
+    if (request.content_length or 0) > limits.SERVE_BODY_BYTES:
         raise too_large
     if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
         request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
     body = b""
     try:
-        async with asyncio.timeout(IDLE_SECONDS):
+        async with asyncio.timeout(limits.CONNECTION_IDLE_SECONDS):
             async for chunk in request.content.iter_any():
-                if len(body := body + chunk) > MAX_BODY_BYTES:
+                if len(body := body + chunk) > limits.SERVE_BODY_BYTES:
                     raise too_large
     except TimeoutError:
-        raise Refused(408, "Timeout", f"The body took over {IDLE_SECONDS:g} s.") from None
+        raise Refused(
+            408, "Timeout", f"The body took over {limits.CONNECTION_IDLE_SECONDS:g} s."
+        ) from None
     except (HttpProcessingError, RequestPayloadError) as error:
         raise _not_json(error, "BadRequest") from None
     return body

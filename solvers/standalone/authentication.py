@@ -11,6 +11,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from solvers.clock import Clock
+from solvers.model import limits
 from solvers.standalone import identifiers
 from solvers.standalone.builtin_zones import BuiltinZones
 from solvers.standalone.errors import Refused
@@ -18,11 +19,6 @@ from solvers.standalone.permissions import ApiClient
 from solvers.standalone.server_config import ClientEntry
 from solvers.standalone.store import ClientRow, Store, StoreFailed
 from solvers.standalone.stored_clients import hash_of
-
-# Exact enough to find a credential that nobody uses, without a write for each request.
-LAST_USE_RESOLUTION_SECONDS = 60.0
-# A bcrypt check takes a twentieth of a second, so guesses at one account must not queue up.
-MAX_BCRYPT_CHECKS_OF_AN_ACCOUNT = 4
 
 _SHA256_BYTES = 32
 _BCRYPT_THREAD = ThreadPoolExecutor(1, "bcrypt")
@@ -90,7 +86,7 @@ class Authenticator:
     async def _matches(self, name: str, password: str, hashed: bytes) -> bool:
         if len(hashed) == _SHA256_BYTES:
             return hmac.compare_digest(hash_of(password), hashed)
-        if self._bcrypt_checks[name] >= MAX_BCRYPT_CHECKS_OF_AN_ACCOUNT:
+        if self._bcrypt_checks[name] >= limits.BCRYPT_CHECKS_OF_AN_ACCOUNT:
             raise Refused(429, "TooManyRequests", "This password is being checked. Try again.")
         self._bcrypt_checks[name] += 1
         try:
@@ -105,7 +101,7 @@ class Authenticator:
 
     async def _note_use(self, name: str, created: float) -> None:
         now = self._clock.now()
-        if now - self._use_noted.get((name, created), -math.inf) >= LAST_USE_RESOLUTION_SECONDS:
+        if now - self._use_noted.get((name, created), -math.inf) >= limits.LAST_USE_RESOLUTION:
             self._use_noted[name, created] = now
             with suppress(StoreFailed):
                 async with self._store.writing() as writes:

@@ -3,12 +3,10 @@
 import uuid
 from collections.abc import Iterable
 
+from solvers.model import limits
 from solvers.standalone import identifiers
 from solvers.standalone.errors import SetupError
 from solvers.standalone.server_config import BUILTIN, ZoneEntry
-
-# As acme-dns has it. A resolver must not hold on to an answer that lacks the next value.
-DEFAULT_TTL = 1
 
 
 def subdomain_of(domain: str) -> str:
@@ -17,7 +15,7 @@ def subdomain_of(domain: str) -> str:
 
 
 def ttl_of(zone: ZoneEntry) -> int:
-    return DEFAULT_TTL if zone.ttl is None else int(zone.ttl)
+    return limits.BUILTIN_TTL if zone.ttl is None else int(zone.ttl)
 
 
 class BuiltinZones:

@@ -7,12 +7,8 @@ from contextlib import suppress
 import structlog
 
 from solvers.clock import Clock
+from solvers.model import limits
 from solvers.standalone.store import StoreFailed
-
-# How late an expiry, or a line in the audit log about a client, may be.
-SECONDS_BETWEEN_ROUNDS = 1.0
-# Lets requests in between the steps of a long job.
-SECONDS_BETWEEN_STEPS = 0.01
 
 log = structlog.get_logger()
 
@@ -47,4 +43,4 @@ async def repeat(what: str, chore: Callable[[], Awaitable[object]], clock: Clock
                 with suppress(Exception):
                     is_bug = not isinstance(error, StoreFailed)
                     log.error(f"Cannot {what}", cause=str(error), exc_info=is_bug)
-        await clock.sleep(SECONDS_BETWEEN_STEPS if has_more else SECONDS_BETWEEN_ROUNDS)
+        await clock.sleep(limits.BETWEEN_STEPS_OF_A_CHORE if has_more else limits.BETWEEN_CHORES)

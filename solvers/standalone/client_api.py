@@ -12,7 +12,7 @@ from aiohttp.web_request import BaseRequest
 from aiohttp.web_response import Response
 
 from solvers.http01.listener import Listener, LogLimit
-from solvers.model import name_patterns
+from solvers.model import limits, name_patterns
 from solvers.model.text import printable
 from solvers.net.tenant import TENANT
 from solvers.standalone import acme_dns_api, identifiers
@@ -24,12 +24,6 @@ from solvers.standalone.permissions import ApiClient
 from solvers.standalone.services import Lasting, Services
 from solvers.standalone.store import Answer, AnswerKind, StoreFailed
 from solvers.standalone.stored_clients import StoredClients
-
-MAX_CONNECTIONS = 256
-MAX_REQUESTS = 1024
-MAX_REQUESTS_OF_A_CLIENT = 256
-# A client may have this many under way whatever the others have.
-RESERVED_REQUESTS_OF_A_CLIENT = 8
 
 # Those who register share one client's turns. No client can have this name.
 _STRANGERS = "(unregistered)"
@@ -51,7 +45,7 @@ class _Message(msgspec.Struct, rename="camel", omit_defaults=True):
 
 class ClientApi:
     def __init__(self, lasting: Lasting, current: Callable[[], Services]) -> None:
-        self.listener = Listener(self._handle, MAX_CONNECTIONS)
+        self.listener = Listener(self._handle, limits.SERVE_API_CONNECTIONS)
         self._lasting = lasting
         self._current = current
         self._credentials = StoredClients(lasting.store)
@@ -168,8 +162,8 @@ class ClientApi:
 
     @contextmanager
     def _turn_of(self, client: str, request: BaseRequest) -> Iterator[None]:
-        is_busy = self._under_way.total() >= MAX_REQUESTS
-        limit = RESERVED_REQUESTS_OF_A_CLIENT if is_busy else MAX_REQUESTS_OF_A_CLIENT
+        is_busy = self._under_way.total() >= limits.SERVE_REQUESTS
+        limit = limits.RESERVED_REQUESTS_OF_A_CLIENT if is_busy else limits.REQUESTS_OF_A_CLIENT
         if self._under_way[client] >= limit:
             cause = f"Client {client} has {limit} requests under way. Try again when some end."
             raise Refused(429, "TooManyRequests", cause)

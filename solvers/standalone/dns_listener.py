@@ -6,16 +6,8 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
-from solvers.http01.listener import IDLE_SECONDS
-from solvers.http01.sockets import BACKLOG
+from solvers.model import limits
 from solvers.standalone.store.mirror import Mirror
-
-# A question with every option that resolvers add, padding included, is far smaller.
-MAX_QUERY_BYTES = 1232
-# When there are more, the one that has been quiet longest is closed, so the CA always gets in.
-MAX_TCP_CONNECTIONS = 256
-# A few milliseconds of work, after which HTTP requests get their turn.
-QUERIES_IN_ONE_TURN = 64
 
 # Linux's number, which Python names only from 3.12.
 _IP_PKTINFO = getattr(socket, "IP_PKTINFO", 8)
@@ -60,7 +52,10 @@ class DnsListener:
             else:
                 self._servers.append(
                     await asyncio.start_server(
-                        self._converse, sock=bound, backlog=BACKLOG, limit=MAX_QUERY_BYTES
+                        self._converse,
+                        sock=bound,
+                        backlog=limits.LISTEN_BACKLOG,
+                        limit=limits.DNS_QUERY_BYTES,
                     )
                 )
 
@@ -77,8 +72,8 @@ class DnsListener:
     def _receive(self, udp: socket.socket) -> None:
         queries = []
         with suppress(OSError):
-            for _ in range(QUERIES_IN_ONE_TURN):
-                queries.append(udp.recvmsg(MAX_QUERY_BYTES, _ANCILLARY_BYTES))
+            for _ in range(limits.DNS_QUERIES_IN_ONE_TURN):
+                queries.append(udp.recvmsg(limits.DNS_QUERY_BYTES, _ANCILLARY_BYTES))
         if self._mirror.is_current():
             self._send_replies(udp, queries)
         else:
@@ -98,14 +93,14 @@ class DnsListener:
                     udp.sendmsg([reply], [_from_where_it_arrived(*a) for a in arrival], 0, sender)
 
     async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        if len(self._quietest_first) >= MAX_TCP_CONNECTIONS:
+        if len(self._quietest_first) >= limits.DNS_CONNECTIONS:
             self._hang_up(next(iter(self._quietest_first)))
         try:
             with suppress(OSError, EOFError):
                 while not writer.is_closing():
                     self._quietest_first.pop(writer, None)
                     self._quietest_first[writer] = None
-                    async with asyncio.timeout(IDLE_SECONDS):
+                    async with asyncio.timeout(limits.CONNECTION_IDLE_SECONDS):
                         await self._answer_one(reader, writer)
                     # Queries that are already buffered would otherwise keep the loop to themselves.
                     await asyncio.sleep(0)
@@ -114,7 +109,7 @@ class DnsListener:
 
     async def _answer_one(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         length = int.from_bytes(await reader.readexactly(2))
-        query = await reader.readexactly(length) if length <= MAX_QUERY_BYTES else b""
+        query = await reader.readexactly(length) if length <= limits.DNS_QUERY_BYTES else b""
         if not self._mirror.is_current():
             await self._mirror.catch_up()
         if not (reply := self._reply_to(query, False)):

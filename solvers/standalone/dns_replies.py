@@ -21,23 +21,13 @@ from dns.rdataclass import IN
 from dns.rdatatype import AAAA, ANY, AXFR, IXFR, NS, OPT, SOA, TXT, A, RdataType
 
 from solvers.clock import Clock
+from solvers.model import limits
 from solvers.standalone.builtin_zones import BuiltinZones, ttl_of
 from solvers.standalone.server_config import ZoneEntry
 from solvers.standalone.store import AnswerKind
 from solvers.standalone.store.mirror import Mirror
 
-# The largest UDP reply that no common path fragments.
-MAX_UDP_BYTES = 1232
-# A UDP query's sender can be forged. Up to this many times its size, a reply is of little use for
-# flooding someone; QUIC allows the same.
-MAX_AMPLIFICATION = 3
-# Larger ones are few in real use. Past this number, the sender is told to ask again over TCP.
-LARGE_UDP_REPLIES_A_SECOND = 20
-# Of the zone's own NS, SOA and address records, which change only with the config.
-FIXED_TTL = 3600
-
 _PLAIN_UDP_BYTES = 512
-_MAX_OTHER_RECORDS = 4
 _HEADER = struct.Struct("!6H")
 # The owner is a pointer into the question, which also keeps its letter case.
 _RECORD = struct.Struct("!HHHIH")
@@ -94,8 +84,10 @@ class Authority:
         bits |= rcode & 15 | (_AA if answer or authority else 0)
         opt, room = b"", _PLAIN_UDP_BYTES
         if query.edns:
-            opt = _OPT.pack(0, OPT, MAX_UDP_BYTES, rcode >> 4 << 24 | query.edns[1] & _DO, 0)
-            room = max(room, min(query.edns[0], MAX_UDP_BYTES))
+            opt = _OPT.pack(
+                0, OPT, limits.DNS_UDP_REPLY_BYTES, rcode >> 4 << 24 | query.edns[1] & _DO, 0
+            )
+            room = max(room, min(query.edns[0], limits.DNS_UDP_REPLY_BYTES))
         head = _HEADER.pack(number, bits, 1, len(answer), len(authority), bool(opt))
         reply = b"".join((head, query.question, *answer, *authority, opt))
         if over_udp and (len(reply) > room or self._would_amplify(len(reply) / len(wire))):
@@ -119,7 +111,7 @@ class Authority:
             return _Result(Rcode.NOERROR, tuple(texts))
         if fixed := self._fixed.get(name, {}).get(rdtype):
             # A resolver may take the time for which "no such record" holds from this SOA too.
-            seconds = ttl if rdtype == SOA else FIXED_TTL
+            seconds = ttl if rdtype == SOA else limits.BUILTIN_FIXED_TTL
             return _Result(Rcode.NOERROR, tuple(_record(rdtype, seconds, one) for one in fixed))
         if rdtype == TXT and self._mirror.is_cut_off:
             # Another server may have the value, and this sends the resolver there.
@@ -129,12 +121,12 @@ class Authority:
         return _Result(Rcode.NOERROR if exists else Rcode.NXDOMAIN, (), (soa,))
 
     def _would_amplify(self, factor: float) -> bool:
-        if factor <= MAX_AMPLIFICATION:
+        if factor <= limits.MAX_AMPLIFICATION:
             return False
         if (now := time.monotonic()) - self._second >= 1:
             self._second, self._large_replies = now, 0
         self._large_replies += 1
-        return self._large_replies > LARGE_UDP_REPLIES_A_SECOND
+        return self._large_replies > limits.LARGE_UDP_REPLIES_A_SECOND
 
     def _add_fixed_records(self, zone: ZoneEntry) -> None:
         if not zone.builtin:
@@ -147,7 +139,7 @@ class Authority:
 
         servers = zone.builtin.nameservers
         # There are no secondaries, so only the last number matters: the TTL of an empty answer.
-        times = f"1 {FIXED_TTL} {FIXED_TTL} {FIXED_TTL * 168} {ttl_of(zone)}"
+        times = f"1 3600 3600 604800 {ttl_of(zone)}"
         add(zone.name, SOA, f"{servers[0]}. {zone.name}. {times}")
         for server in servers:
             add(zone.name, NS, f"{server}.")
@@ -160,7 +152,7 @@ class Authority:
 
 
 def _read(wire: bytes, questions: int, *others: int) -> _Query | None:
-    if questions != 1 or sum(others) > _MAX_OTHER_RECORDS:
+    if questions != 1 or sum(others) > limits.DNS_QUERY_RECORDS:
         return None
     parser, edns = dns.wire.Parser(wire, _HEADER.size), None
     try:

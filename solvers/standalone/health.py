@@ -4,12 +4,8 @@ import asyncio
 import math
 import time
 
+from solvers.model import limits
 from solvers.standalone.store import Store, StoreFailed
-
-# Checking a full SQLite store reads all of it. A verdict stands this many times as long as it took.
-VERDICT_STANDS_FOR_COST_TIMES = 20
-# A check that timed out is still repeated soon, so that recovery shows.
-LONGEST_VERDICT_SECONDS = 5.0
 
 
 class StoreHealth:
@@ -27,7 +23,7 @@ class StoreHealth:
                     self._cause = None
                 except StoreFailed as failure:
                     self._cause = str(failure)
-                stands = VERDICT_STANDS_FOR_COST_TIMES * (time.monotonic() - began)
-                self._stands_until = time.monotonic() + min(stands, LONGEST_VERDICT_SECONDS)
+                stands = limits.HEALTH_STANDS_FOR_COST_TIMES * (time.monotonic() - began)
+                self._stands_until = time.monotonic() + min(stands, limits.HEALTH_STANDS_AT_MOST)
         if self._cause is not None:
             raise StoreFailed(self._cause)

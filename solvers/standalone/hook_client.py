@@ -11,15 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from solvers.model import limits
 from solvers.model.text import printable
 from solvers.standalone.errors import SetupError
-
-_CONNECT_SECONDS = 10
-# The server ends a wait itself, after an hour at most. This only covers one that vanishes.
-_ANSWER_SECONDS = 3700
-_MAX_ANSWER_BYTES = 4096
-# A restart takes about as long.
-_SECONDS_BETWEEN_TRIES = 1.0
 
 
 class _Passing(SetupError):
@@ -139,17 +133,17 @@ class HookClient:
                     # The calls that are left get one try each.
                     self._retry_seconds = 0
                     raise
-                time.sleep(_SECONDS_BETWEEN_TRIES)
+                time.sleep(limits.BETWEEN_HOOK_TRIES)
 
     def _post_once(self, domain: str, path: str, body: dict[str, str]) -> None:
         headers = {"Authorization": self._authorization(), "Content-Type": "application/json"}
         connection = self._connection()
         try:
             connection.connect()
-            connection.sock.settimeout(_ANSWER_SECONDS)
+            connection.sock.settimeout(limits.HOOK_REPLY_TIMEOUT)
             connection.request("POST", self._url.path + path, json.dumps(body), headers)
             response = connection.getresponse()
-            text = response.read(_MAX_ANSWER_BYTES).decode(errors="replace")
+            text = response.read(limits.HOOK_REPLY_BYTES).decode(errors="replace")
         except (OSError, UnicodeError, http.client.HTTPException) as error:
             is_lasting = isinstance(error, UnicodeError | ssl.SSLCertVerificationError)
             raise (SetupError if is_lasting else _Passing)(
@@ -170,10 +164,12 @@ class HookClient:
     def _connection(self) -> http.client.HTTPConnection:
         try:
             if self._url.scheme == "http":
-                return http.client.HTTPConnection(self._url.netloc, timeout=_CONNECT_SECONDS)
+                return http.client.HTTPConnection(
+                    self._url.netloc, timeout=limits.HOOK_CONNECT_TIMEOUT
+                )
             trust = ssl.create_default_context(cafile=self._ca_file)
             return http.client.HTTPSConnection(
-                self._url.netloc, timeout=_CONNECT_SECONDS, context=trust
+                self._url.netloc, timeout=limits.HOOK_CONNECT_TIMEOUT, context=trust
             )
         except http.client.InvalidURL as error:
             raise SetupError(f"--api-url: {error}.") from None

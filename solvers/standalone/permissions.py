@@ -2,14 +2,11 @@
 
 from dataclasses import dataclass
 
-from solvers.model import name_patterns
+from solvers.model import limits, name_patterns
 from solvers.standalone import identifiers
 from solvers.standalone.errors import Refused
 
 ADMIN = "admin"
-
-# Two of the largest certificates that CAs issue. A client has this much however full the store is.
-RESERVED_FOR_EACH_CLIENT = 200
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +42,7 @@ class ApiClient:
 
     def require_room(self, what: str, own: int, total: int, limit: int) -> None:
         """No client but the admin takes more than half, and no number of them locks another out."""
-        if total >= limit and own >= min(RESERVED_FOR_EACH_CLIENT, max(1, limit // 4)):
+        if total >= limit and own >= min(limits.ANSWERS_RESERVED_FOR_A_CLIENT, max(1, limit // 4)):
             cause = f"The store holds its limit of {limit} {what}."
         elif self.name != ADMIN and own >= (share := max(1, limit // 2)):
             cause = f"Client {self.name} holds its limit of {share} {what}."

@@ -10,14 +10,12 @@ import secrets
 from collections.abc import Callable
 
 from solvers.clock import Clock
-from solvers.standalone.answers import MAX_VALUES_PER_NAME, name_is_full
+from solvers.model import limits
+from solvers.standalone.answers import name_is_full
 from solvers.standalone.errors import Refused
 from solvers.standalone.permissions import ApiClient
 from solvers.standalone.store import RecordRow, Store
-from solvers.standalone.store.queries import EXPIRED_IN_ONE_STEP, Writes
-
-# Longer than one try at a removal. After it, a server that died holds nobody up.
-CLAIM_SECONDS = 30.0
+from solvers.standalone.store.queries import Writes
 
 Key = tuple[str, str]
 """The name and the value, as the client asked."""
@@ -70,7 +68,7 @@ class RecordJournal:
             else:
                 own, total, at_name = await writes.count_records(client.name, new.name)
                 client.require_room("records", own, total, self._limit)
-                if at_name >= MAX_VALUES_PER_NAME:
+                if at_name >= limits.MAX_VALUES_PER_NAME:
                     raise name_is_full(new.name)
                 row = new._replace(life=new_id())
             await writes.put_record(row)
@@ -112,7 +110,9 @@ class RecordJournal:
             due = [r for r in rows if (r.retry_at or r.expires) <= now and can_remove(r)]
             # Those that have waited longest go first, so that failing ones starve no other.
             due.sort(key=lambda row: row.retry_at or row.expires)
-            claimed = {r.key: await self._claim(writes, r) for r in due[:EXPIRED_IN_ONE_STEP]}
+            claimed = {
+                r.key: await self._claim(writes, r) for r in due[: limits.EXPIRED_IN_ONE_STEP]
+            }
         return [claimed.get(row.key, row) for row in rows], list(claimed)
 
     async def release(self, claimed: RecordRow, again_in: float) -> None:
@@ -151,7 +151,9 @@ class RecordJournal:
     async def _claim(self, writes: Writes, row: RecordRow) -> RecordRow:
         now = self._clock.now()
         ends = min(row.expires, now)
-        row = row._replace(expires=ends, remover=self._me, retry_at=now + CLAIM_SECONDS)
+        row = row._replace(
+            expires=ends, remover=self._me, retry_at=now + limits.REMOVAL_CLAIM_LASTS
+        )
         await writes.put_record(row)
         return row
 

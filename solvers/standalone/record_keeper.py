@@ -23,14 +23,6 @@ from solvers.standalone.server_config import ServerConfig
 from solvers.standalone.store import RecordRow, Store, StoreFailed
 from solvers.standalone.zone_routing import ZoneRouter
 
-# lego gives a request 30 s.
-_WRITE_SECONDS = 25.0
-# A write waits for its turn before it is sent.
-_WRITE_LANDS_WITHIN = _WRITE_SECONDS + limits.LATE_WRITE_LANDS_WITHIN
-# Credentials that are refused can be mended only by hand, and with a restart or a reload.
-_REFUSED_REMOVAL_PATIENCE = 86_400.0
-# Another server's removal of the same value usually ends within this.
-_CLAIM_POLL_SECONDS = 0.25
 _WORTH_WAITING_FOR = {
     Reason.CHANGE_REVERTED,
     Reason.DNS_LOOKUP_FAILED,
@@ -87,7 +79,7 @@ class RecordKeeper:
     ) -> None:
         """Return once the provider has the value or, with `wait`, once the CA can see it."""
         client.require_record(name)
-        seconds = self._config.wait_timeout if wait else _WRITE_SECONDS
+        seconds = self._config.wait_timeout if wait else limits.SERVE_WRITE_SECONDS
         deadline = self._clock.monotonic() + seconds
         record = await self._record_for(client, (name, value), deadline)
         try:
@@ -168,7 +160,7 @@ class RecordKeeper:
             if self._clock.monotonic() >= deadline:
                 raise _refusal(_NO_ANSWER)
             if self._journal.is_claimed_elsewhere(row):
-                await self._clock.sleep(_CLAIM_POLL_SECONDS)
+                await self._clock.sleep(limits.REMOVAL_CLAIM_POLL)
                 continue
             heir = row._replace(client=client.name, expires=expires)
             outcome = await self._remove(record, "dns01.expire", heir, client=row.client)
@@ -216,7 +208,7 @@ class RecordKeeper:
                 break
             if isinstance(outcome, Done):
                 return
-            blocker, pause = outcome, outcome.retry_after or 1.0
+            blocker, pause = outcome, outcome.retry_after or limits.USUAL_TXT_RETRY
             is_hopeless = isinstance(blocker, Failing) and blocker.reason not in _WORTH_WAITING_FOR
             if is_hopeless or self._clock.monotonic() + pause >= deadline:
                 break
@@ -234,7 +226,7 @@ class RecordKeeper:
                 raise Refused(409, "Withdrawn", "The CNAME has changed.")
             row = record.row._replace(entry=msgspec.json.encode(entry).decode())
             record.row = await self._journal.begin_write(
-                row, client, record.writer, _WRITE_LANDS_WITHIN
+                row, client, record.writer, limits.SERVE_WRITE_LANDS_WITHIN
             )
             record.has_open_write = True
 
@@ -251,7 +243,7 @@ class RecordKeeper:
         memory = record.publisher.memory
         lands_in = memory.late_until and memory.late_until - self._clock.monotonic()
         if memory.call:
-            lands_in = _WRITE_LANDS_WITHIN
+            lands_in = limits.SERVE_WRITE_LANDS_WITHIN
         is_wanted = await self._journal.end_write(record.row, record.writer, lands_in)
         record.has_open_write = lands_in is not None
         return is_wanted
@@ -280,7 +272,7 @@ class RecordKeeper:
         record.leaving, publisher = True, record.publisher
         outcome: Outcome = _NO_ANSWER
         with suppress(TimeoutError):
-            async with asyncio.timeout(_WRITE_SECONDS), record.lock:
+            async with asyncio.timeout(limits.SERVE_WRITE_SECONDS), record.lock:
                 if self._records.get(record.key) is not record:
                     return DONE
                 if record.presented or record.from_elsewhere:
@@ -288,11 +280,11 @@ class RecordKeeper:
                 if self._is_shared and not publisher.memory.removal:
                     # Another server may have written what this one could not.
                     publisher.remember(replace(publisher.memory, touched=True))
-                outcome = await publisher.withdraw(_REFUSED_REMOVAL_PATIENCE)
+                outcome = await publisher.withdraw(limits.SERVE_REMOVAL_PATIENCE)
         memory = publisher.memory
         if not (isinstance(outcome, Done) and memory.removal):
             pause = None if isinstance(outcome, Done) else outcome.retry_after
-            await self._journal.release(record.row, pause or 1.0)
+            await self._journal.release(record.row, pause or limits.USUAL_TXT_RETRY)
             return outcome
         if failure := memory.removal.left_behind:
             cause = f"{failure.reason}: {failure.message}"

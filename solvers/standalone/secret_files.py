@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from solvers.standalone.toml_file import MAX_FILE_BYTES, Place, TomlFile
+from solvers.model import limits
+from solvers.standalone.toml_file import Place, TomlFile
 
 _WRAPPERS = {
     rb"(?m)^[ \t]*+key\s[^{\n]{1,300}\s*+\{": (
@@ -33,5 +34,5 @@ def _start_of(folder: Path, name: str) -> bytes:
     with suppress(OSError, ValueError, RuntimeError):
         if (path := folder / Path(name).expanduser()).is_file():
             with path.open("rb") as file:
-                return file.read(MAX_FILE_BYTES)
+                return file.read(limits.CONFIG_FILE_BYTES)
     return b""

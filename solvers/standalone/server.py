@@ -14,7 +14,8 @@ from aiohttp.web_request import BaseRequest
 from aiohttp.web_response import StreamResponse
 
 from solvers.clock import Clock
-from solvers.http01.listener import MAX_HTTP_CONNECTIONS, Listener
+from solvers.http01.listener import Listener
+from solvers.model import limits
 from solvers.standalone import chores
 from solvers.standalone.answers import Answers
 from solvers.standalone.audit import audit
@@ -79,7 +80,7 @@ class RunningServer:
     async def start(self, config: ServerConfig, stack: AsyncExitStack) -> None:
         stack.push_async_callback(self._stop)
         await self._apply(config)
-        http = Listener(self._answer_http, MAX_HTTP_CONNECTIONS)
+        http = Listener(self._answer_http, limits.HTTP01_CONNECTIONS)
         dns = DnsListener(self._answer_dns, self._lasting.mirror)
         api = ClientApi(self._lasting, lambda: self.services).listener
         for listener in (http, dns, api):

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, get_args
 
+from solvers.model import limits
 from solvers.model.text import parse_seconds
 from solvers.standalone import values
 from solvers.standalone.errors import SetupError
@@ -16,7 +17,9 @@ from solvers.standalone.values import Address
 
 BUILTIN = "builtin"
 
-_HOUR, _DAY = 3600, 86_400
+_TTL = partial(parse_seconds, most=limits.LONGEST_DNS_SETTING)
+_LIFETIME = partial(parse_seconds, least=1, most=limits.LONGEST_LIFETIME)
+_WAIT = partial(parse_seconds, most=limits.LONGEST_SERVE_WAIT)
 _DEFAULT_API_LISTEN = values.address(DEFAULT_API_ADDRESS)
 _DEFAULT_HTTP_LISTEN = Address("", 80)
 
@@ -49,8 +52,8 @@ class ZoneEntry:
     name: Annotated[str, values.name]
     provider: Annotated[str, values.text]
     config: Annotated[dict[str, object], values.table] = field(default_factory=dict)
-    ttl: Annotated[float | None, partial(parse_seconds, most=_DAY)] = None
-    settle_time: Annotated[float | None, partial(parse_seconds, most=_HOUR)] = None
+    ttl: Annotated[float | None, _TTL] = None
+    settle_time: Annotated[float | None, _WAIT] = None
     nameservers: Annotated[tuple[str, ...], values.nameservers] = ()
     recursive_only: Annotated[bool | None, values.boolean] = None
     builtin: BuiltinSettings | None = None
@@ -69,8 +72,8 @@ class ServerConfig:
     webroot: Annotated[Path | None, values.path] = None
     host_check: Annotated[str, values.one_of(("host", "forwarded", "redirect", "off"))] = "host"
     redirect_to_https: Annotated[bool, values.boolean] = False
-    lifetime: Annotated[float, partial(parse_seconds, least=1, most=7 * _DAY)] = _HOUR
-    wait_timeout: Annotated[float, partial(parse_seconds, least=1, most=_HOUR)] = 300
+    lifetime: Annotated[float, _LIFETIME] = 3600
+    wait_timeout: Annotated[float, partial(_WAIT, least=1)] = 300
     max_tokens: Annotated[int, values.count] = 250_000
     max_records: Annotated[int, values.count] = 10_000
     dns01_recursive_nameservers: Annotated[tuple[str, ...], values.nameservers] = ()

@@ -12,16 +12,13 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from solvers.model import name_patterns
+from solvers.model import limits, name_patterns
 from solvers.model.text import printable, timestamp
 from solvers.standalone import identifiers
 from solvers.standalone.errors import Refused, SetupError
 from solvers.standalone.permissions import ADMIN
 from solvers.standalone.store import ClientRow, Store
 from solvers.standalone.store.queries import Reads, Writes
-
-# Registration needs no credential, so it must not be able to fill the disk.
-MAX_CLIENTS_FOR_REGISTRATION = 100_000
 
 
 def hash_of(password: str) -> bytes:
@@ -62,8 +59,10 @@ class StoredClients:
         row = ClientRow(name, hash_of(password), (), (target,), time.time(), allow_from)
         # They queue by themselves first, so that a flood of them delays a client by one write.
         async with self._registrations, self._store.writing() as writes:
-            if await writes.count("clients") >= MAX_CLIENTS_FOR_REGISTRATION:
-                cause = f"The store holds {MAX_CLIENTS_FOR_REGISTRATION} clients. Revoke some."
+            if await writes.count("clients") >= limits.MAX_CLIENTS_FOR_REGISTRATION:
+                cause = (
+                    f"The store holds {limits.MAX_CLIENTS_FOR_REGISTRATION} clients. Revoke some."
+                )
                 raise Refused(507, "StoreFull", cause)
             await _save(writes, "client.add", row, peer=peer)
         return name, password

@@ -7,7 +7,8 @@ from typing import Any
 
 import structlog
 
-from solvers.http01.listener import IDLE_SECONDS, Listener
+from solvers.http01.listener import Listener
+from solvers.model import limits
 from solvers.standalone.errors import SetupError
 
 log = structlog.get_logger()
@@ -69,7 +70,11 @@ class Handshake(asyncio.Protocol):
             if plain.is_closing():
                 return
             secured = await asyncio.get_running_loop().start_tls(
-                plain, self, self._context, server_side=True, ssl_handshake_timeout=IDLE_SECONDS
+                plain,
+                self,
+                self._context,
+                server_side=True,
+                ssl_handshake_timeout=limits.CONNECTION_IDLE_SECONDS,
             )
         except OSError:
             return

@@ -7,12 +7,10 @@ from pathlib import Path
 
 from solvers.clock import Clock
 from solvers.http01.responder import CHALLENGE_PATH, Find
-from solvers.model import name_patterns
+from solvers.model import limits, name_patterns
 from solvers.standalone import identifiers
 from solvers.standalone.store import AnswerKind
 from solvers.standalone.store.mirror import Mirror
-
-_MAX_FILE_BYTES = 256
 
 
 class StoredTokens:
@@ -54,7 +52,7 @@ class Webroot:
                 os.close(parent)
             if not stat.S_ISREG(os.fstat(descriptor).st_mode):
                 return b""
-            return os.read(descriptor, _MAX_FILE_BYTES)
+            return os.read(descriptor, limits.WEBROOT_FILE_BYTES)
         finally:
             os.close(descriptor)
 

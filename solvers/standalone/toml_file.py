@@ -7,10 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from solvers.model import limits
 from solvers.model.text import printable
 from solvers.standalone.errors import SetupError
-
-MAX_FILE_BYTES = 1024 * 1024
 
 Place = tuple[str | int, ...]
 """The keys and list indexes that lead to a value."""
@@ -53,11 +52,11 @@ class TomlFile:
     def _read(self) -> str:
         try:
             with self.path.open("rb") as file:
-                raw = file.read(MAX_FILE_BYTES + 1)
+                raw = file.read(limits.CONFIG_FILE_BYTES + 1)
         except OSError as error:
             raise SetupError(f"Cannot read {self.path}: {error.strerror}.") from None
-        if len(raw) > MAX_FILE_BYTES:
-            raise SetupError(f"{self.path} is larger than {MAX_FILE_BYTES} bytes.")
+        if len(raw) > limits.CONFIG_FILE_BYTES:
+            raise SetupError(f"{self.path} is larger than {limits.CONFIG_FILE_BYTES} bytes.")
         try:
             return raw.decode("utf-8-sig")
         except UnicodeDecodeError as error:

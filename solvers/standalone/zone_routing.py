@@ -23,8 +23,6 @@ from solvers.standalone.secret_files import refuse_wrapped_secrets
 from solvers.standalone.server_config import ServerConfig, ZoneEntry
 from solvers.standalone.toml_file import TomlFile, fold
 
-_LOOKUP_SECONDS = 8.0
-
 
 @dataclass(frozen=True, slots=True)
 class ProviderZone:
@@ -94,7 +92,7 @@ class ZoneRouter:
         """
         origin = name
         try:
-            async with asyncio.timeout(_LOOKUP_SECONDS):
+            async with asyncio.timeout(limits.SERVE_LOOKUP_SECONDS):
                 for _ in range(limits.MAX_CNAMES + 1):
                     if self._builtin.holding(name):
                         return name
@@ -120,7 +118,7 @@ class ZoneRouter:
             return zone is not None and await serves(zone.account, origin, name)
 
         try:
-            async with asyncio.timeout(_LOOKUP_SECONDS):
+            async with asyncio.timeout(limits.SERVE_LOOKUP_SECONDS):
                 await chain.walk(self.view_of, through_wildcard=not own, is_last=is_last)
         except (Fault, TimeoutError) as error:
             if isinstance(error, Fault) and error.reason is Reason.CNAME_LOOP:

@@ -246,7 +246,7 @@ class TestTheGuidesRestExample(Conformance):
 
     @pytest.fixture(autouse=True)
     def _service(self, monkeypatch):
-        monkeypatch.setattr("providers.rest.RETRY_PAUSES_SECONDS", (0, 0, 0))
+        monkeypatch.setattr("providers.limits.GATEWAY_RETRY_PAUSES", (0, 0, 0))
         with SetService() as self.service:
             yield
 

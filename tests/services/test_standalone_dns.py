@@ -16,7 +16,7 @@ from click.testing import CliRunner
 from structlog.testing import capture_logs
 
 from solvers.cli.hook import command as hook_command
-from solvers.standalone import client_api, record_journal
+from solvers.model import limits
 from tests.clocks import SkippingClock
 from tests.fakes.acmedns import FakeAcmeDns
 from tests.lab.bind import Bind, free_port
@@ -289,7 +289,7 @@ async def test_requests_that_race_leave_nothing_behind(server, bind):
 
 
 async def test_the_store_and_each_name_hold_a_limited_number_of_values(tmp_path, toml, monkeypatch):
-    monkeypatch.setattr(record_journal, "MAX_VALUES_PER_NAME", 2)
+    monkeypatch.setattr(limits, "MAX_VALUES_PER_NAME", 2)
     async with in_process(tmp_path, toml, max_records=3) as server:
         name = fresh()[1]
         replies = await asyncio.gather(*(server.post("/present", record(name)) for _ in range(4)))
@@ -299,8 +299,8 @@ async def test_the_store_and_each_name_hold_a_limited_number_of_values(tmp_path,
 
 
 async def test_waiting_requests_are_limited_and_outlast_idle_ones(tmp_path, bind, monkeypatch):
-    monkeypatch.setattr(client_api, "MAX_REQUESTS_OF_A_CLIENT", 2)
-    monkeypatch.setattr(client_api, "MAX_CONNECTIONS", 1)
+    monkeypatch.setattr(limits, "REQUESTS_OF_A_CLIENT", 2)
+    monkeypatch.setattr(limits, "SERVE_API_CONNECTIONS", 1)
     toml = zone_entry(tmp_path, bind, ZONE, f'nameservers = "{bind.address}"\nsettle_time = "2m"')
     async with in_process(tmp_path, toml, wait_timeout="1h") as server:
         waiting = []

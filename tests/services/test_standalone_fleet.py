@@ -10,8 +10,8 @@ from dns.rcode import SERVFAIL
 from msgspec.structs import replace
 
 from solvers.dns01 import Publisher
-from solvers.standalone import record_journal
-from solvers.standalone.store import database, mirror, queries
+from solvers.model import limits
+from solvers.standalone.store import queries
 from tests.clocks import SkippingClock
 from tests.lab.bind import Bind
 from tests.lab.postgres import Postgres
@@ -176,13 +176,13 @@ async def test_without_the_database_known_answers_are_served_and_writes_get_503(
     for server in pair:
         await server.txt(NAME)
     async with AsyncExitStack() as stack:
-        stack.enter_context(monkeypatch.context()).setattr(database, "QUERY_SECONDS", 0.3)
+        stack.enter_context(monkeypatch.context()).setattr(limits, "STORE_QUERY_SECONDS", 0.3)
         if outage == "frozen":
             stack.enter_context(postgres.frozen())
         else:
             postgres.stop()
             stack.callback(postgres.start)
-        await asyncio.sleep(mirror.LAG_SECONDS)
+        await asyncio.sleep(limits.MIRROR_LAG)
         for server in pair:
             assert await server.fetch(asked["token"]) == asked["keyAuth"]
             assert await server.txt(NAME) == [record["value"]]
@@ -226,7 +226,7 @@ async def test_under_any_mix_of_calls_and_restarts_a_200_is_true_and_nothing_is_
             if chance.random() < 0.3:
                 await stacks[number := chance.randrange(2)].aclose()
                 servers[number] = await start(number)
-                clock.skip(record_journal.CLAIM_SECONDS)
+                clock.skip(limits.REMOVAL_CLAIM_LASTS)
             value = chance.choice(values)
             assert (await call("/present", value)).status == 200
             assert value in bind.txt(name)

@@ -9,8 +9,9 @@ from contextlib import closing
 
 import pytest
 
+from solvers.model import limits
 from solvers.standalone.errors import SetupError
-from solvers.standalone.store import Answer, AnswerKind, ClientRow, RecordRow, open_store, queries
+from solvers.standalone.store import Answer, AnswerKind, ClientRow, RecordRow, open_store
 from solvers.standalone.store.mirror import Mirror
 from tests.clocks import SkippingClock
 from tests.lab.bind import Bind, free_port
@@ -92,7 +93,7 @@ async def test_writers_take_turns_across_connections(tmp_path, url, store):
 
 @pytest.mark.parametrize("kind", AnswerKind)
 async def test_a_mirror_equals_the_store_however_far_behind_it_was(store, monkeypatch, kind):
-    monkeypatch.setattr(queries, "CHANGES_KEPT", 4)
+    monkeypatch.setattr(limits, "STORE_CHANGES_KEPT", 4)
     chance, mirror, expected = random.Random(1), Mirror(store), {}
     keys = ("a.z", "b.a.z", "c.d.z")
     for step in range(1, 120):

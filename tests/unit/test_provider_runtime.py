@@ -27,8 +27,8 @@ from providers import (
 )
 from providers.errors import ProviderUnavailable
 from providers.host import registry
-from providers.host.isolation import MAX_THREADS
 from providers.host.runtime import Runtime
+from providers.limits import MAX_THREADS
 from solvers.model.reasons import Reason
 from tests.lab.waiting import eventually
 from tests.provider_tools import ZONE, install_plugin, record

@@ -16,8 +16,7 @@ from hypothesis import strategies as st
 from structlog.testing import capture_logs
 
 from solvers.http01.sockets import ListenError, listen
-from solvers.model import name_patterns
-from solvers.standalone import api_messages, client_api
+from solvers.model import limits, name_patterns
 from solvers.standalone.errors import SetupError
 from solvers.standalone.tokens import Thumbprints, first_of
 from tests.lab.bind import free_port
@@ -345,7 +344,7 @@ async def test_a_body_that_is_slow_or_endless_is_refused(server, monkeypatch):
     address = server.api_url.removeprefix("http://")
     chunks = b"Transfer-Encoding: chunked\r\n\r\n" + b"400\r\n%s\r\n" % (b" " * 1024) * 5
     assert b" 413 " in await exchange(address, head + chunks)
-    monkeypatch.setattr(api_messages, "IDLE_SECONDS", 0.1)
+    monkeypatch.setattr(limits, "CONNECTION_IDLE_SECONDS", 0.1)
     assert b" 408 " in await exchange(address, head + b"Content-Length: 9\r\n\r\n{")
 
 
@@ -404,8 +403,8 @@ async def test_the_api_speaks_tls_and_takes_up_a_renewed_certificate(tmp_path):
 
 
 async def test_unfinished_tls_handshakes_count_against_the_limit(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(client_api, "MAX_CONNECTIONS", 4)
-    monkeypatch.setattr("solvers.standalone.tls.IDLE_SECONDS", 600)
+    monkeypatch.setattr(limits, "SERVE_API_CONNECTIONS", 4)
+    monkeypatch.setattr(limits, "CONNECTION_IDLE_SECONDS", 600)
     chain, key = self_signed(tmp_path)
     async with in_process(tmp_path, tls_cert=str(chain), tls_key=str(key)) as server:
         server.tls = ssl.create_default_context(cafile=chain)

@@ -22,7 +22,8 @@ from hypothesis import strategies as st
 from providers import Context, Secret, TxtRecord
 from providers.builtin.acmedns import AcmeDns, AcmeDnsConfig
 from solvers.clock import Clock
-from solvers.standalone import answers, dns_listener, dns_replies
+from solvers.model import limits
+from solvers.standalone import dns_replies
 from solvers.standalone.errors import SetupError
 from solvers.standalone.server_config import BuiltinSettings, ZoneEntry
 from solvers.standalone.store import Answer, AnswerKind
@@ -166,7 +167,7 @@ async def test_a_reply_comes_from_the_address_that_was_asked(tmp_path, listen):
 
 
 async def test_silent_connections_cannot_keep_a_resolver_out(server, monkeypatch):
-    monkeypatch.setattr(dns_listener, "MAX_TCP_CONNECTIONS", 2)
+    monkeypatch.setattr(limits, "DNS_CONNECTIONS", 2)
     silent = [await connect(server.dns_address) for _ in range(4)]
     assert (await server.ask(ZONE, "SOA", dns.asyncquery.tcp)).answer
     assert await asyncio.wait_for(silent[0][0].read(), 5) == b""
@@ -182,7 +183,7 @@ async def test_a_udp_port_that_is_taken_is_named(tmp_path):
 
 
 async def test_an_account_writes_its_own_name_and_a_full_name_drops_its_oldest(server, monkeypatch):
-    monkeypatch.setattr(answers, "MAX_VALUES_PER_NAME", 3)
+    monkeypatch.setattr(limits, "MAX_VALUES_PER_NAME", 3)
     account, values = await add_account(server, "web", "a.test"), [digest() for _ in range(4)]
     for value in values:
         reply = await server.update(account, value)

@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 from structlog.testing import capture_logs
 
-from solvers.standalone import answers, client_api
-from solvers.standalone.store import sqlite
+from solvers.model import limits
+from solvers.standalone import answers
 from tests.lab.bind import free_port
 from tests.lab.waiting import eventually
 from tests.standalone_rig import (
@@ -110,8 +110,8 @@ async def test_clients_that_fill_the_store_lock_nobody_else_out(tmp_path):
 
 
 async def test_clients_that_take_all_turns_lock_nobody_else_out(tmp_path, monkeypatch):
-    monkeypatch.setattr(client_api, "MAX_REQUESTS", 2)
-    monkeypatch.setattr(client_api, "RESERVED_REQUESTS_OF_A_CLIENT", 1)
+    monkeypatch.setattr(limits, "SERVE_REQUESTS", 2)
+    monkeypatch.setattr(limits, "RESERVED_REQUESTS_OF_A_CLIENT", 1)
     async with in_process(tmp_path, builtin_zone() + "ttl = 600") as server:
         greedy, name = await server.add_client("a", ["*"], ["*"]), f"a.{BUILTIN_ZONE}"
         sent = ({"fqdn": name, "value": digest()} for _ in range(2))
@@ -127,7 +127,7 @@ async def test_clients_that_take_all_turns_lock_nobody_else_out(tmp_path, monkey
 
 
 async def test_known_tokens_are_answered_while_a_write_waits_for_a_lock(tmp_path, monkeypatch):
-    monkeypatch.setattr(sqlite, "LOCK_SECONDS", 2)
+    monkeypatch.setattr(limits, "STORE_LOCK_SECONDS", 2)
     async with in_process(tmp_path) as server:
         await server.post("/http01/present", asked := challenge())
         with closing(sqlite3.connect(server.state / "state.db", isolation_level=None)) as other:

@@ -10,15 +10,14 @@ from dataclasses import dataclass
 
 from solvers.clock import Clock
 from solvers.diagnosis.chain import Chain, Link, State
-from solvers.http01.listener import MAX_HTTP_CONNECTIONS, Listener
+from solvers.http01.listener import Listener
 from solvers.http01.probe import SelfCheck
 from solvers.http01.responder import HostCheck, Responder
-from solvers.model import name_patterns
+from solvers.model import limits, name_patterns
 from solvers.model.challenge import is_ip_address
 from solvers.model.dns_names import PREFIX
 from solvers.model.http01_options import Detour
 from solvers.model.reasons import CheckFailed, Fault, Reason
-from solvers.standalone import chores
 from solvers.standalone.builtin_zones import BuiltinZones
 from solvers.standalone.errors import Refused, SetupError
 from solvers.standalone.permissions import ADMIN, ApiClient
@@ -30,8 +29,6 @@ from solvers.standalone.zone_routing import ZoneRouter
 
 # Where a CA asks, whatever port the server has behind a proxy or NAT.
 CA_HTTP_PORT = 80
-# The check's own token outlasts the check, and goes by itself if the check is killed.
-TRIAL_TOKEN_SECONDS = 300.0
 
 # The self-check's own messages tell how to mend a cluster.
 _HTTP_CAUSES = {
@@ -124,7 +121,7 @@ async def _http01(installation: Installation, domain: str) -> Link:
         return link.fail(Reason.INVALID_SETTING, "http_listen is off, and no zone can prove it.")
     token = secrets.token_urlsafe(32)
     body = f"{token}.{secrets.token_urlsafe(32)}"
-    answer = Answer(token, domain, body, "serve check", time.time() + TRIAL_TOKEN_SECONDS)
+    answer = Answer(token, domain, body, "serve check", time.time() + limits.CHECK_TOKEN_LASTS)
     resolvers = [r for r in config.dns01_recursive_nameservers if not r.startswith("https://")]
     try:
         async with _shown(installation, answer):
@@ -150,7 +147,7 @@ async def _shown(installation: Installation, answer: Answer) -> AsyncIterator[No
             await _change(store, put=[answer])
             stack.push_async_callback(_change, store, remove=[answer])
             # A server looks for other programs' writes once a round.
-            await asyncio.sleep(2 * chores.SECONDS_BETWEEN_ROUNDS)
+            await asyncio.sleep(2 * limits.BETWEEN_CHORES)
         else:
             sockets = bind(stack.enter_context(ExitStack()), config, "http_listen")
             found = answer.part, answer.detail.encode()
@@ -158,7 +155,7 @@ async def _shown(installation: Installation, answer: Answer) -> AsyncIterator[No
                 lambda token, _: found if token == answer.key else None,
                 HostCheck(config.host_check),
             )
-            listener = Listener(responder.handle, MAX_HTTP_CONNECTIONS)
+            listener = Listener(responder.handle, limits.HTTP01_CONNECTIONS)
             stack.push_async_callback(listener.stop)
             await listener.start(sockets)
         yield

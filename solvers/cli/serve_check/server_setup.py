@@ -15,6 +15,7 @@ from providers import ProviderError, TxtRecord
 from solvers.cli.serve_check.server_names import Installation, name_links
 from solvers.clock import Clock
 from solvers.diagnosis.chain import Chain, Link, State
+from solvers.model import limits
 from solvers.model.dns_names import PREFIX, text_of
 from solvers.model.reasons import Fault, Reason
 from solvers.standalone.errors import SetupError
@@ -25,9 +26,6 @@ from solvers.standalone.store import Store, open_store
 from solvers.standalone.store.sqlite import DATABASE_FILE
 from solvers.standalone.values import Address
 from solvers.standalone.zone_routing import ZoneRouter, open_zones
-
-# The port is on this host, and a person is waiting.
-LOCAL_REPLY_SECONDS = 3.0
 
 
 def config_link(error: SetupError | None, name: str = "") -> Link:
@@ -98,7 +96,7 @@ async def _port(config: ServerConfig, key: str) -> tuple[Link, bool]:
 async def _is_ours(config: ServerConfig, key: str, address: Address) -> bool:
     host = "127.0.0.1" if address.host in ("", "::", "0.0.0.0") else address.host
     with suppress(OSError, EOFError, asyncio.LimitOverrunError, dns.exception.DNSException):
-        async with asyncio.timeout(LOCAL_REPLY_SECONDS):
+        async with asyncio.timeout(limits.OWN_PORT_TIMEOUT):
             is_tls = key == "api_listen" and config.tls_cert
             trust = _unverified() if is_tls else None
             reader, writer = await asyncio.open_connection(host, address.port, ssl=trust)

@@ -5,12 +5,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, Protocol
 
-# A client is told soon enough to try another server within its own time limit.
-QUERY_SECONDS = 5.0
-# Shorter than a query's limit, so that the message names the lock.
-LOCK_SECONDS = 3.0
-# Reading or copying a full store.
-BULK_SECONDS = 120.0
+from solvers.model import limits
 
 
 class StoreFailed(Exception):
@@ -58,7 +53,7 @@ class Line:
 
     @asynccontextmanager
     async def taken(self, *, bulk: bool = False) -> AsyncIterator[Connection]:
-        seconds = BULK_SECONDS if bulk else QUERY_SECONDS
+        seconds = limits.STORE_BULK_SECONDS if bulk else limits.STORE_QUERY_SECONDS
         try:
             async with asyncio.timeout(seconds), self._turn:
                 if not (self._connection and self._connection.is_open):

@@ -1,7 +1,7 @@
 """Every answer, in memory, so that the CA's requests never depend on the database.
 
 Among several servers, what one has acknowledged every other must answer. So a writer waits
-`LAG_SECONDS` between its commit and its reply, and a reader answers only from a copy that is at
+`MIRROR_LAG` between its commit and its reply, and a reader answers only from a copy that is at
 most that much older than the request. However many requests come, that is a few reads a second.
 """
 
@@ -12,16 +12,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
+from solvers.model import limits
 from solvers.standalone.store.database import StoreFailed
 from solvers.standalone.store.queries import Store
 from solvers.standalone.store.rows import Answer, AnswerChange, AnswerKind
-
-# What each write to a shared store takes longer. A busy server reads twice in this time.
-LAG_SECONDS = 0.05
-# A database that is slower than this counts as away, and the CA is answered from what is known.
-PATIENCE_SECONDS = 1.0
-# Once it has failed, only long enough to connect again if it is back.
-PATIENCE_AFTER_FAILURE_SECONDS = 0.25
 
 
 class AnswerSet:
@@ -73,10 +67,10 @@ class Mirror:
         if not self._store.is_shared:
             return True
         age = time.monotonic() - self._last_read_began
-        if age > LAG_SECONDS / 2:
+        if age > limits.MIRROR_LAG / 2:
             # Reading ahead of need keeps a stream of requests from ever having to wait.
             self._reading()
-        return age < LAG_SECONDS or self._patience_left() <= 0
+        return age < limits.MIRROR_LAG or self._patience_left() <= 0
 
     @property
     def is_cut_off(self) -> bool:
@@ -85,7 +79,7 @@ class Mirror:
 
     async def catch_up(self) -> None:
         """Wait for all that any server has acknowledged, unless the database is away."""
-        needed = time.monotonic() - LAG_SECONDS
+        needed = time.monotonic() - limits.MIRROR_LAG
         while self._last_read_began < needed and self._patience_left() > 0:
             await asyncio.wait([self._reading()], timeout=self._patience_left())
 
@@ -100,7 +94,7 @@ class Mirror:
     async def show_everywhere(self) -> None:
         """Return once every server answers with what has been committed here."""
         if self._store.is_shared:
-            await asyncio.sleep(LAG_SECONDS)
+            await asyncio.sleep(limits.MIRROR_LAG)
         else:
             await self.refresh()
 
@@ -113,7 +107,7 @@ class Mirror:
     def _patience_left(self) -> float:
         if not self._read:
             return math.inf
-        patience = PATIENCE_AFTER_FAILURE_SECONDS if self.failure else PATIENCE_SECONDS
+        patience = limits.MIRROR_PATIENCE_AFTER_FAILURE if self.failure else limits.MIRROR_PATIENCE
         return self._read_began + patience - time.monotonic()
 
     def _reading(self) -> asyncio.Task[None]:

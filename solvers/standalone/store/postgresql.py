@@ -6,15 +6,16 @@ from typing import Any
 
 import asyncpg
 
+from solvers.model import limits
 from solvers.model.text import printable
-from solvers.standalone.store.database import LOCK_SECONDS, QUERY_SECONDS, Connection, StoreFailed
+from solvers.standalone.store.database import Connection, StoreFailed
 from solvers.standalone.store.rows import FORMAT_VERSION, TABLES, require_known_format, schema
 
 # Writers take turns, so that changes are committed in the order of their numbers. The limits keep
 # a server that froze in its turn from stopping the others.
 _BEGIN_WRITE = f"""BEGIN ISOLATION LEVEL READ COMMITTED;
-    SET LOCAL lock_timeout = '{LOCK_SECONDS}s';
-    SET LOCAL idle_in_transaction_session_timeout = '{QUERY_SECONDS}s';
+    SET LOCAL lock_timeout = '{limits.STORE_LOCK_SECONDS}s';
+    SET LOCAL idle_in_transaction_session_timeout = '{limits.STORE_QUERY_SECONDS}s';
     SELECT pg_advisory_xact_lock(hashtext('acme-solver ' || current_schema()))"""
 
 

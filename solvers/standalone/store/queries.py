@@ -9,6 +9,7 @@ from typing import Any
 
 from msgspec.structs import astuple, replace
 
+from solvers.model import limits
 from solvers.standalone.errors import SetupError
 from solvers.standalone.store.database import (
     Connection,
@@ -25,11 +26,6 @@ from solvers.standalone.store.rows import (
     RecordRow,
 )
 from solvers.standalone.store.sqlite import Sqlite
-
-# Half a minute of writing at full speed. A server that is further behind reads everything again.
-CHANGES_KEPT = 10_000
-# Few enough that a client's write does not wait long behind their removal.
-EXPIRED_IN_ONE_STEP = 200
 
 _KEYS = {AnswerKind.TOKEN: "token = $1 AND domain = $2", AnswerKind.TXT: "name = $1 AND value = $2"}
 _RECORD_KEY = "name = $1 AND value = $2"
@@ -64,7 +60,7 @@ class Reads:
         return [_answer(*row) for row in await self._run(f"SELECT * FROM {kind}")]
 
     async def expired(self, kind: AnswerKind, now: float) -> list[Answer]:
-        some = f"SELECT * FROM {kind} WHERE expires <= $1 LIMIT {EXPIRED_IN_ONE_STEP}"
+        some = f"SELECT * FROM {kind} WHERE expires <= $1 LIMIT {limits.EXPIRED_IN_ONE_STEP}"
         return [_answer(*row) for row in await self._run(some, now)]
 
     async def builtin_values_of(self, name: str) -> list[Answer]:
@@ -141,8 +137,8 @@ class Writes(Reads):
         await self.insert(kind, [astuple(answer) for answer in put])
         last = (await self.last_change()).id
         numbered = [(n, kind.value, *astuple(one)) for n, one in enumerate(changed, last + 1)]
-        await self.insert("answer_changes", numbered[-CHANGES_KEPT:])
-        oldest = last + len(changed) - CHANGES_KEPT
+        await self.insert("answer_changes", numbered[-limits.STORE_CHANGES_KEPT :])
+        oldest = last + len(changed) - limits.STORE_CHANGES_KEPT
         await self._run("DELETE FROM answer_changes WHERE id <= $1", oldest)
 
     async def put_record(self, row: RecordRow) -> None:

@@ -11,8 +11,9 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
+from solvers.model import limits
 from solvers.standalone.errors import SetupError
-from solvers.standalone.store.database import LOCK_SECONDS, Connection, StoreFailed
+from solvers.standalone.store.database import Connection, StoreFailed
 from solvers.standalone.store.rows import FORMAT_VERSION, TABLES, require_known_format, schema
 
 DATABASE_FILE = "state.db"
@@ -102,7 +103,7 @@ class Sqlite:
 def connect_to_file(path: Path, mode: str = "rw") -> sqlite3.Connection:
     """A file that has vanished is an error, and is not replaced by an empty one."""
     uri = f"{path.absolute().as_uri()}?mode={mode}"
-    return sqlite3.connect(uri, LOCK_SECONDS, isolation_level=None, uri=True)
+    return sqlite3.connect(uri, limits.STORE_LOCK_SECONDS, isolation_level=None, uri=True)
 
 
 def _verify(path: Path) -> None:

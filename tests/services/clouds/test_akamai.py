@@ -74,7 +74,7 @@ async def test_a_set_that_a_rival_deleted_first_is_created(cloud, client, record
 
 
 async def test_a_rival_that_never_stops_ends_the_call(cloud, client, record, monkeypatch):
-    monkeypatch.setattr("providers.races.ATTEMPTS", 2)
+    monkeypatch.setattr("providers.limits.RACE_ATTEMPTS", 2)
     cloud.late_rivals += [lambda: cloud.seed(record.name, ["theirs"], 60)] * 5
     with pytest.raises(ProviderError, match="Another writer keeps changing"):
         await client.add(ZONE, [record])

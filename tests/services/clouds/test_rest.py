@@ -7,7 +7,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from providers import CredentialsRefused, ProviderError, RecordRejected, Throttled, rest
+from providers import CredentialsRefused, ProviderError, RecordRejected, Throttled, limits, rest
 from providers.errors import ProviderTimeout
 from providers.net import sessions
 from providers.redact import Redactor
@@ -52,7 +52,7 @@ async def test_a_redirect_is_not_followed(client, serve):
 
 
 async def test_an_answer_is_bounded_after_decompression(client, serve):
-    body = gzip.compress(b" " * (rest.MAX_BODY_BYTES + 1))
+    body = gzip.compress(b" " * (limits.REPLY_BYTES + 1))
     server = await serve(body=body, headers={"Content-Encoding": "gzip"})
     with pytest.raises(ProviderError, match="more than 4 MiB"):
         await client.request("GET", server.url)
@@ -66,7 +66,7 @@ def test_a_long_message_is_never_cut_in_the_middle_of_a_secret():
 
 
 async def test_a_slow_answer_is_a_timeout(client, serve, monkeypatch):
-    monkeypatch.setattr(rest, "TIMEOUT_SECONDS", 0.05)
+    monkeypatch.setattr(limits, "REQUEST_TIMEOUT", 0.05)
     with pytest.raises(ProviderTimeout):
         await client.request("GET", (await serve(delay=30)).url)
 
