@@ -57,6 +57,10 @@ def rfc2136(**fields):
     return {"dns01": {"rfc2136": defaults | fields}}
 
 
+def _directory_of(ca):
+    return ca if ca.endswith("/directory") else f"{ca}/dir"
+
+
 def _base64url(data):
     return base64.urlsafe_b64encode(data).rstrip(b"=").decode()
 
@@ -128,9 +132,10 @@ class Issuer:
     ):
         """With `secrets_in`, the namespace for its Secrets, it is a ClusterIssuer.
 
-        `ca` may be a CaProxy's url; `key` a private key of `cryptography`, RSA by default.
+        `ca` may be a CaProxy's url or a Vault's directory; `key` a private key of `cryptography`,
+        RSA by default.
         """
-        account = await asyncio.to_thread(Account, f"{ca}/dir", key)
+        account = await asyncio.to_thread(Account, _directory_of(ca), key)
         kind = "ClusterIssuer" if secrets_in else "Issuer"
         issuer = cls(tenant, account, solver or http01(), kind, name or f"ca-{next_number()}")
         await tenant.secret(issuer.secret_name, {"tls.key": pki.key_pem(account.key)}, secrets_in)
@@ -177,7 +182,7 @@ class Issuer:
 
 def issuer_spec(solver, account_secret, ca=CA_URL):
     acme = {
-        "server": f"{ca}/dir",
+        "server": _directory_of(ca),
         "caBundle": b64(pki.ca_pem()),
         "privateKeySecretRef": {"name": account_secret},
         "solvers": [solver],
