@@ -23,6 +23,16 @@ def open_session(
     )
 
 
+PROXY_ERRORS = (aiohttp.ClientHttpProxyError, aiohttp.ClientProxyConnectionError)
+
+
+def proxy_fault(error: Exception) -> str:
+    """For one of `PROXY_ERRORS`, whose own text can hold the proxy's password."""
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return f"the HTTP proxy refuses the tunnel (HTTP {error.status})"
+    return "the HTTP proxy cannot be reached"
+
+
 class _OwnThreadResolver(AbstractResolver):
     async def resolve(
         self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_UNSPEC

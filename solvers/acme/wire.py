@@ -11,7 +11,7 @@ from aiohttp.connector import Connection
 
 from providers.net import tls
 from providers.net.proxies import proxy_for
-from providers.net.sessions import open_session
+from providers.net.sessions import PROXY_ERRORS, open_session, proxy_fault
 from solvers.model import limits
 
 Check = Callable[[], None]
@@ -86,6 +86,8 @@ class HttpsWire:
                     if len(content) > limits.CA_REPLY_BYTES:
                         raise NoReply("its answer is larger than 1 MiB")
                 return Reply(reply.status, reply.headers, bytes(content))
+        except PROXY_ERRORS as error:
+            raise NoReply(proxy_fault(error), sent=False) from None
         except aiohttp.ClientConnectorCertificateError:
             cause = "its TLS certificate is not trusted; set spec.acme.caBundle on the issuer"
             raise NoReply(cause, sent=False) from None

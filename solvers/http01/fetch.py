@@ -11,6 +11,7 @@ import ssl
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cache, lru_cache
+from http import HTTPStatus
 from urllib.parse import SplitResult, unquote
 
 import h11
@@ -36,6 +37,10 @@ class FetchFailed(Exception):
     def __init__(self, failure: Failure) -> None:
         super().__init__(failure.name)
         self.failure = failure
+
+
+class ProxyFailed(Exception):
+    """The request never left our own proxy, so nothing is known of the site."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,12 +78,15 @@ async def fetch(url: SplitResult, dial: Dial, timeout: float) -> Page:
                     tunnel = url.netloc if url.port else f"{url.netloc}:443"
                     page = await _exchange(reader, writer, "CONNECT", tunnel, tunnel, headers)
                     if page.status != 200:
-                        return page
+                        raise _refusal(page)
                     headers = []
                 await writer.start_tls(_unverified_tls(), server_hostname=url.hostname)
             elif dial.proxy:
                 target = f"http://{url.netloc}{target}"
-            return await _exchange(reader, writer, "GET", target, url.netloc, headers)
+            page = await _exchange(reader, writer, "GET", target, url.netloc, headers)
+            if dial.proxy and page.status == HTTPStatus.PROXY_AUTHENTICATION_REQUIRED:
+                raise _refusal(page)
+            return page
     except TimeoutError:
         raise FetchFailed(Failure.READ_TIMEOUT) from None
     except ssl.SSLError:
@@ -89,13 +97,17 @@ async def fetch(url: SplitResult, dial: Dial, timeout: float) -> Page:
         writer.transport.abort()
 
 
+def _refusal(page: Page) -> ProxyFailed:
+    return ProxyFailed(f"refuses the request (HTTP {page.status})")
+
+
 async def _connect(dial: Dial, timeout: float) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
     try:
         async with asyncio.timeout(timeout):
             return await asyncio.open_connection(dial.host, dial.port)
-    except TimeoutError:
-        raise FetchFailed(Failure.UNREACHABLE) from None
     except OSError as error:
+        if dial.proxy:
+            raise ProxyFailed("cannot be reached") from None
         if error.errno in (_NO_IPV6_ROUTE if ":" in dial.host else _NO_ROUTE):
             raise FetchFailed(Failure.NO_ROUTE) from None
         refused = isinstance(error, ConnectionRefusedError)

@@ -17,7 +17,7 @@ from providers.net.names import server_addresses
 from providers.net.proxies import proxy_for
 from solvers.clock import Clock
 from solvers.http01.addresses import Resolver
-from solvers.http01.fetch import Dial, Failure, FetchFailed, Page, fetch
+from solvers.http01.fetch import Dial, Failure, FetchFailed, Page, ProxyFailed, fetch
 from solvers.http01.objects import PORT, SOLVER_LABEL, challenge_url
 from solvers.http01.sockets import host_and_port
 from solvers.model import limits
@@ -116,6 +116,8 @@ class SelfCheck:
                     page = await self._fetch_any(run, url)
         except FetchFailed as error:
             return _no_page(error.failure, where, dial, redirected=url is not run.url)
+        except ProxyFailed as error:
+            return _bad_proxy(str(error))
         except TimeoutError:
             return _no_page(Failure.READ_TIMEOUT, where, dial, redirected=True)
         except CheckFailed as failure:
@@ -141,11 +143,7 @@ class SelfCheck:
             with suppress(OSError):
                 run.resolved[proxy_url] = await server_addresses(proxy.hostname or "")
         if proxy.scheme != "http" or proxy_url not in run.resolved:
-            raise CheckFailed(
-                Reason.PORT_UNREACHABLE,
-                "The controller's HTTP proxy has no address, or its URL is not http://. Correct "
-                "HTTP_PROXY and HTTPS_PROXY, or add the name to NO_PROXY.",
-            )
+            raise _bad_proxy("has no address, or its URL is not http://")
         # A proxy is one server, however many addresses it has, and IPv4 is the surer way to it.
         address = min(run.resolved[proxy_url], key=lambda address: ":" in address)
         return [Dial(address, proxy.port or 80, proxy=proxy)]
@@ -228,6 +226,14 @@ def _bad_redirect(fault: str) -> CheckFailed:
         Reason.BAD_REDIRECT,
         f"The challenge URL answers with a redirect that {fault}, which the CA will not follow. "
         "Exempt /.well-known/acme-challenge/ from redirects.",
+    )
+
+
+def _bad_proxy(fault: str) -> CheckFailed:
+    return CheckFailed(
+        Reason.PORT_UNREACHABLE,
+        f"The controller's HTTP proxy {fault}. Correct HTTP_PROXY and HTTPS_PROXY, or add the "
+        "name to NO_PROXY.",
     )
 
 

@@ -19,7 +19,7 @@ from yarl import URL
 
 from providers.net import tls
 from providers.net.proxies import proxy_for
-from providers.net.sessions import open_session
+from providers.net.sessions import PROXY_ERRORS, open_session, proxy_fault
 from solvers.kube import kubeconfig, login
 from solvers.kube.api import refusal
 from solvers.kube.errors import ApiError, ConfigUnusable
@@ -236,5 +236,7 @@ def _as_api_error() -> Iterator[None]:
         yield
     except TimeoutError:
         raise ApiError(0, "the API server did not answer in time") from None
+    except PROXY_ERRORS as error:
+        raise ApiError(0, f"no answer from the API server: {proxy_fault(error)}") from None
     except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
         raise ApiError(0, f"no answer from the API server: {error}") from None

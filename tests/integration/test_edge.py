@@ -23,6 +23,7 @@ from solvers.kube.errors import ApiError
 from tests.lab import pki
 from tests.lab.api import b64
 from tests.lab.layout import CA_URL, NODE_IP, lab_file, spare_address
+from tests.lab.web_proxies import TINYPROXY_PORT, tinyproxy
 
 
 async def namespaces_seen_with(tmp_path, cluster=None, user=None):
@@ -75,6 +76,19 @@ async def test_a_clusters_bare_intermediate_is_trusted_and_a_strangers_ca_is_not
             await namespaces_seen_with(tmp_path, trusting("stranger"))
     finally:
         await server.close()
+
+
+async def test_a_proxy_leads_to_the_api_server_and_its_refusal_shows_no_password(tmp_path):
+    def through(password):
+        return {"proxy-url": f"http://me:{password}@{address}:{TINYPROXY_PORT}"}
+
+    address = spare_address()
+    async with tinyproxy(tmp_path, "BasicAuth me right", address):
+        assert await namespaces_seen_with(tmp_path, through("right"))
+        with pytest.raises(ApiError) as refusal:
+            await namespaces_seen_with(tmp_path, through("outdated"))
+    assert "outdated" not in str(refusal.value)
+    assert "the HTTP proxy refuses the tunnel (HTTP 401)" in str(refusal.value)
 
 
 async def test_no_proxy_exempts_the_api_server_the_ca_and_the_self_check(tenant, install, issuer):

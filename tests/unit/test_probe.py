@@ -129,6 +129,11 @@ async def test_it_goes_through_the_http_proxy_of_the_environment(check):
     assert base64.b64encode(b"user:p@ss").decode() in check.requests[0]
 
 
+async def test_a_proxy_that_wants_a_login_is_not_taken_for_the_site(check):
+    with pytest.raises(CheckFailed, match=r"HTTP proxy refuses the request \(HTTP 407\)"):
+        await check(lambda _: page("", 407), proxy_login="user:outdated")
+
+
 @pytest.mark.parametrize(
     ("serving", "others", "passes"),
     [
