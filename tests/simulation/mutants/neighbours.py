@@ -2,7 +2,7 @@
 
 from solvers.acme.client import AcmeClient
 from solvers.controller import app, places, rival
-from solvers.model import journal
+from solvers.model import journal, limits
 from solvers.model.actions import Place
 from solvers.model.authorization import CaError
 from solvers.model.outcomes import DONE
@@ -11,7 +11,12 @@ from solvers.rules import admission
 from tests.simulation.guarantees import NEIGHBOURS_UNHARMED, TRUE_STATUS
 from tests.simulation.mutants.register import always, around, mutant
 from tests.simulation.schedules.leftovers import impossible_journal
-from tests.simulation.schedules.neighbours import bad_neighbour, freed_slots, parked_neighbour
+from tests.simulation.schedules.neighbours import (
+    bad_neighbour,
+    contested_slots,
+    freed_slots,
+    parked_neighbour,
+)
 from tests.simulation.schedules.stage import DNS, HTTP
 
 _SLOW = "a healthy challenge takes"
@@ -96,3 +101,8 @@ def a_500_pauses_the_account(patch):
 def a_journal_is_trusted(patch):
     always(patch, journal.Entry, "validate", None)
     patch.setattr(journal, "_read", journal._read.__wrapped__)
+
+
+@mutant(NEIGHBOURS_UNHARMED, _SLOW, contested_slots)
+def a_slot_is_never_yielded(patch):
+    patch.setattr(limits, "SLOT_CONTESTED_AFTER", 1e6)

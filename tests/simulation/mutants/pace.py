@@ -4,9 +4,10 @@ from msgspec.structs import replace
 
 from solvers.model import limits
 from solvers.model.journal import Http01Entry
-from solvers.rules import admission, backoff, record
-from tests.simulation.guarantees import NO_LOOPS
+from solvers.rules import admission, backoff, pods, record, status
+from tests.simulation.guarantees import CONVERGES, NO_LOOPS, ONE_POD
 from tests.simulation.mutants.register import always, around, mutant
+from tests.simulation.schedules import restraint
 from tests.simulation.schedules.lasting import crowded_siege, siege
 from tests.simulation.schedules.stage import DNS, HTTP
 
@@ -46,3 +47,47 @@ def a_rest_forgets_the_losses(patch):
 @mutant(NO_LOOPS, ".* hopeless pods stay", crowded_siege, name="no_node", count=12, parked=1)
 def no_limit_on_parked_work(patch):
     always(patch, admission, "begin_rest", None)
+
+
+@mutant(NO_LOOPS, _LATER_HALF, restraint.churning_parking)
+def a_rest_ends_as_soon_as_there_is_room(patch):
+    patch.setattr(limits, "SHORTEST_PART_OF_A_REST", 0.0)
+
+
+@mutant(NO_LOOPS, ".* had asked it to wait", restraint.rate_limited)
+def a_restart_forgets_the_cas_pause(patch):
+    patch.setattr(limits, "WORTH_JOURNALLING", 1e6)
+
+
+@mutant(NO_LOOPS, ".* writes in", restraint.overwritten_status)
+def an_overwritten_status_is_restored_at_once(patch):
+    always(patch, status, "_delay", 0.0)
+
+
+@mutant(NO_LOOPS, ".* writes in", restraint.contended_quota)
+def no_pause_after_conflicts(patch):
+    always(patch, backoff, "after_conflicts", 1.0)
+
+
+@mutant(ONE_POD, ".* beside cert-manager's", restraint.rival_left_on)
+def no_standing_down(patch):
+    always(patch, status, "is_rivals", False)
+
+
+@mutant(CONVERGES, "", restraint.clock_far_ahead)
+def a_journalled_pause_is_believed_however_long(patch):
+    def held_back(what, slot, now):
+        left = slot.not_before - now
+        return pods.keeps_losing(what, slot, left) if left > 0 else None
+
+    patch.setattr(pods, "held_back", held_back)
+
+
+@mutant(CONVERGES, "", restraint.clock_far_ahead)
+def a_journalled_rest_is_believed_however_long(patch):
+    def rest(real, work, until, **options):
+        if (left := until - work.now.wall) > limits.LONGEST_PAUSE:
+            return admission.resting(work.journal, until, left)
+        return real(work, until, **options)
+
+    around(patch, admission, "rest", rest)

@@ -52,6 +52,17 @@ async def freed_slots(world, types=None, name=None):
     await end(world)
 
 
+async def contested_slots(world):
+    """Several healthy ones at once, though a namespace's pods that cannot start hold every slot."""
+    name, usual = await _prepare(world, HTTP, "stuck_node", (), 10, 300)
+    with ExitStack() as stack:
+        _misbehave(world, stack, name, 12)
+        await asyncio.sleep(world.random.choice((6, 20)))
+        await asyncio.gather(*(_require_prompt(world, _GOOD, usual) for _ in range(5)))
+        _give_up(world)
+    await end(world)
+
+
 async def parked_neighbour(world):
     """One whose load balancer takes minutes keeps its objects, however many others are parked."""
     name, _ = await _prepare(world, HTTP, "closed_port", (), 60, world.random.choice((2, 5)))
