@@ -9,11 +9,11 @@ from contextlib import closing
 
 import pytest
 
+from solvers.clock import Clock
 from solvers.model import limits
 from solvers.standalone.errors import SetupError
 from solvers.standalone.store import Answer, AnswerKind, ClientRow, RecordRow, open_store
 from solvers.standalone.store.mirror import Mirror
-from tests.clocks import SkippingClock
 from tests.lab.bind import Bind, free_port
 from tests.lab.postgres import Postgres
 from tests.standalone_rig import (
@@ -153,8 +153,9 @@ async def test_a_store_of_the_first_release_opens_whole(tmp_path, url):
     if url:
         moved = await serve("move", "--state-dir", state, "--store", url)
         assert moved.stdout == "Moved 2 clients, 1 tokens, 1 TXT values.\n"
-    clock = SkippingClock()
-    clock.skip(made["time"] - clock.now())
+    # Only the date goes back. A skip would take the monotonic time below zero on a fresh machine.
+    clock = Clock()
+    clock.now = lambda: made["time"]
     with Bind(tmp_path, ["example.test"]) as bind:
         bind.seed(made["record"]["fqdn"], [made["record"]["value"]])
         toml = zone_entry(tmp_path, bind, "example.test")
