@@ -12,6 +12,8 @@ QUICKEST_POLL = 0.1
 LONGEST_PAUSE = 86_400.0
 # A conflict is routine, and the newer object is usually in the cache a moment later.
 FIRST_CONFLICT_RETRY = 0.01
+# So many in a row take most of a minute. A further one ends the try, and is shown.
+ROUTINE_CONFLICTS = 18
 # No round needs so many actions, so a rule that asks for more has a bug.
 MOST_ACTIONS_A_ROUND = 200
 

@@ -29,6 +29,11 @@ from solvers.rules.observed import Observed, Work, outcome_of
 from solvers.rules.solve import solve
 
 BUG = Fault(Reason.INTERNAL_ERROR, "A bug in acme-solver. Its log has the details.")
+_OUTRUN = Failing(
+    Reason.KUBERNETES_UNAVAILABLE,
+    "The API server keeps turning a write down as out of date. Stop whatever keeps changing this "
+    "challenge's objects or the namespace's quota; --log-level=debug names the object.",
+)
 
 
 class Decision(Struct, frozen=True):
@@ -49,9 +54,11 @@ def decide(seen: Observed, memory: Memory, now: Instant) -> Decision:
     for result in seen.results[memory.learned :]:
         memory = learn(replace(memory, learned=memory.learned + 1), result, now)
     if seen.results and isinstance(seen.results[-1].error, Conflict):
-        conflicts = memory.pace.conflicts + 1
-        memory = replace(memory, pace=replace(memory.pace, conflicts=conflicts))
-        return _decision(memory, wake_at=now.steady + backoff.after_conflicts(conflicts))
+        counted = replace(memory.pace, conflicts=memory.pace.conflicts + 1)
+        retry_at = now.steady + backoff.after_conflicts(counted.conflicts)
+        if counted.conflicts <= limits.ROUTINE_CONFLICTS or counted.next_try is not None:
+            return _decision(replace(memory, pace=counted), wake_at=retry_at)
+        memory = replace(memory, pace=replace(counted, outcome=_OUTRUN, next_try=retry_at))
     if situation != memory.situation or seen.last(LetGo):
         # What this round has found so far was for other work.
         return _decision(memory, wake_at=now.steady)

@@ -10,6 +10,7 @@ from tests.simulation.mutants.register import always, around, mutant
 from tests.simulation.schedules.blindness import dead_watches, lost_api_server, restored_backup
 from tests.simulation.schedules.lasting import siege
 from tests.simulation.schedules.neighbours import freed_slots
+from tests.simulation.schedules.restraint import contended_quota
 from tests.simulation.schedules.stage import HTTP
 
 _NO_IMAGE = {"types": HTTP, "name": "missing_image", "seconds": 300}
@@ -58,3 +59,8 @@ def metrics_with_a_source_of_their_own(patch):
 @mutant(TRUE_STATUS, "nothing is wrong with", freed_slots, lags=(2,), types=HTTP, name="no_node")
 def a_new_routes_first_faults_are_news(patch):
     patch.setattr(limits, "BENEFIT_OF_DOUBT", 0.0)
+
+
+@mutant(TRUE_STATUS, ".* is held up by", contended_quota)
+def every_conflict_is_routine(patch):
+    patch.setattr(limits, "ROUTINE_CONFLICTS", 10**6)

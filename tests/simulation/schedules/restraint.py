@@ -64,9 +64,10 @@ async def contended_quota(world):
 
     await begin(world, HTTP, 1)
     before, world.api.admit = world.api.admit, admit
-    _order(world)
+    request = _order(world)
     await asyncio.sleep(_TIME_TO_BACK_OFF)
     await world.pace.require_few_writes()
+    world.truth.require_blocker(request, ("KubernetesUnavailable",))
     world.api.admit = before
     await end(world)
 
