@@ -68,9 +68,11 @@ def select(paths: str, context_name: str | None) -> Selection:
 def _read(path: Path, subject: str) -> _File:
     try:
         return msgspec.convert(yaml.safe_load(path.read_bytes()) or {}, _File)
-    except (yaml.YAMLError, RecursionError):
+    except (yaml.YAMLError, RecursionError) as error:
         # The error quotes the line, which may hold a token.
-        raise ValueError(f"{subject}is not valid YAML") from None
+        mark = getattr(error, "problem_mark", None)
+        where = f" at line {mark.line + 1}" if mark else ""
+        raise ValueError(f"{subject}is not valid YAML{where}") from None
     except msgspec.ValidationError as error:
         raise ValueError(f"{subject}is not a kubeconfig ({error})") from None
 
@@ -81,6 +83,9 @@ def _anchored(section: Section, folder: Path) -> Section:
     for name, value in section.items():
         if (name in _TEXT_FIELDS or str(name).endswith("-data")) and not isinstance(value, str):
             raise ValueError(f"its {name} must be text")
+        # The library would take "false", as any text, for true.
+        if name == "insecure-skip-tls-verify" and not isinstance(value, bool):
+            raise ValueError(f"its {name} must be true or false, without quotes")
         if name in _FILE_FIELDS:
             section[name] = str(folder / value)
     plugin = section.get("exec")

@@ -94,6 +94,7 @@ REFUSED = {
     "has no server": {"cluster": {"server": None}},
     "token must be text": {"user": {"token": ["MARKER"]}},
     "proxy-url must be text": {"cluster": {"proxy-url": 1080}},
+    "must be true or false, without quotes": {"cluster": {"insecure-skip-tls-verify": "false"}},
     "server is not a URL": {"cluster": {"server": "https://[one"}},
 }
 
@@ -113,3 +114,9 @@ async def test_a_broken_file_is_named_and_not_quoted(tmp_path, text):
     with pytest.raises(ConfigUnusable, match="broken: it ") as error:
         await load_credentials(str(tmp_path / "broken"))
     assert "MARKER" not in str(error.value)
+
+
+async def test_a_mistake_in_the_yaml_is_named_with_its_line(tmp_path):
+    (tmp_path / "config").write_text("users:\n- name: me\n\tuser: MARKER\n")
+    with pytest.raises(ConfigUnusable, match="not valid YAML at line 3"):
+        await load_credentials(str(tmp_path / "config"))
