@@ -4,12 +4,13 @@ import asyncio
 import math
 from collections import OrderedDict, deque
 from collections.abc import Callable
-from urllib.parse import urljoin
+from functools import partial
 from weakref import WeakValueDictionary
 
 import msgspec
 from yarl import URL
 
+from solvers.acme.directory import fetch_directory
 from solvers.acme.jws import AccountKey
 from solvers.acme.replies import read_authorization, read_problem, read_retry_after
 from solvers.acme.wire import Check, NoReply, Reply, Wire
@@ -130,13 +131,8 @@ class AcmeClient:
 
     async def _new_nonce(self) -> str:
         if not self._nonce_url:
-            reply = await self._send("directory", "GET", self._directory_url)
-            # Followed here, so that no hop leaves HTTPS.
-            url = self._directory_url
-            for _ in range(limits.DIRECTORY_REDIRECTS):
-                if 300 <= reply.status < 400:
-                    url = urljoin(url, reply.headers.get("Location", ""))
-                    reply = await self._send("directory", "GET", url)
+            get = partial(self._send, "directory", "GET")
+            reply = await fetch_directory(get, self._directory_url)
             self._require_success(reply)
             try:
                 self._nonce_url = msgspec.json.decode(reply.body, type=_Directory).new_nonce

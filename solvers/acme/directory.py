@@ -2,15 +2,35 @@
 
 import asyncio
 import base64
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from functools import partial
+from urllib.parse import urljoin
 
 import msgspec
 
-from solvers.acme.wire import HttpsWire, NoReply, Wire
+from solvers.acme.wire import HttpsWire, NoReply, Reply, Wire
 from solvers.model import limits
 from solvers.model.fields import dig, list_at, text_at
 from solvers.model.reasons import Fault, Reason
 from solvers.model.text import printable
+
+
+async def fetch_directory(get: Callable[[str], Awaitable[Reply]], url: str) -> Reply:
+    """Follows a few redirects. One that is malformed or leaves HTTPS is the reply."""
+    reply = await get(url)
+    for _ in range(limits.DIRECTORY_REDIRECTS):
+        if not (300 <= reply.status < 400 and (url := _next_hop(url, reply))):
+            break
+        reply = await get(url)
+    return reply
+
+
+def _next_hop(url: str, redirect: Reply) -> str:
+    try:
+        target = urljoin(url, redirect.headers.get("Location", ""))
+    except ValueError:
+        return ""
+    return target if target.startswith("https://") or url.startswith("http://") else ""
 
 
 async def caa_identities(
@@ -22,7 +42,8 @@ async def caa_identities(
         bundle = base64.b64decode(text_at(acme, "caBundle"))
         wire = open_wire(bundle, dig(acme, "skipTLSVerify") is True)
         try:
-            reply = await asyncio.wait_for(wire.send("GET", server), limits.DIRECTORY_TIMEOUT)
+            async with asyncio.timeout(limits.DIRECTORY_TIMEOUT):
+                reply = await fetch_directory(partial(wire.send, "GET"), server)
         finally:
             await wire.close()
         directory = msgspec.json.decode(reply.body) if reply.status == 200 else None

@@ -15,9 +15,11 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 
 from providers.net import sessions
 from solvers.acme.client import AcmeClient, CaError
+from solvers.acme.directory import caa_identities
 from solvers.acme.jws import AccountKey
-from solvers.acme.wire import HttpsWire
+from solvers.acme.wire import HttpsWire, Reply
 from solvers.clock import Clock
+from solvers.model.reasons import Fault
 from solvers.net.tenant import TENANT
 from tests.lab.pki import key_pem
 from tests.lab.waiting import eventually
@@ -32,8 +34,11 @@ class Server:
         self.posts, self.nonces, self.released = [], [], asyncio.Semaphore(0)
 
     async def handle(self, request):
+        if request.path.startswith("/moved/"):
+            raise web.HTTPMovedPermanently(request.path.removeprefix("/moved"))
         if request.method == "GET":
-            return web.json_response({"newNonce": f"{self.url}/nonce"})
+            urls = {"newNonce": f"{self.url}/nonce", "newOrder": f"{self.url}/order"}
+            return web.json_response(urls | {"meta": {"caaIdentities": ["CA.test"]}})
         headers = {"Replay-Nonce": f"{self.url}-{len(self.nonces)}", "Retry-After": "60"}
         self.nonces.append(headers["Replay-Nonce"])
         status = request.path.split("/")[1]
@@ -173,3 +178,34 @@ async def test_an_https_ca_is_never_called_over_http(ca):
         await client.authorization(f"{ca.url}/200", "")
     await client.close()
     assert ca.posts == []
+
+
+async def test_a_rehearsal_and_a_challenge_follow_the_same_redirects_of_a_directory(ca):
+    server = f"{ca.url}/moved/moved/moved/dir"
+    client = AcmeClient(HttpsWire(b"", False), server, "", KEY, Clock(), lambda *_: None)
+    assert (await client.authorization(f"{ca.url}/200", "")).outcome is None
+    await client.close()
+    assert await caa_identities({"server": server}) == ["ca.test"]
+    with pytest.raises(Fault, match="HTTP 301"):
+        await caa_identities({"server": server.replace("/dir", "/moved/dir")})
+
+
+@pytest.mark.parametrize("location", ["http://ca.test/dir", "https://[ca.test/dir"])
+async def test_a_directorys_redirect_away_from_https_is_not_followed(location):
+    asked = []
+
+    class Redirecting:
+        async def send(self, method, url, *_):
+            asked.append(url)
+            return Reply(302, {"Location": location}, b"")
+
+        async def close(self):
+            pass
+
+    server = "https://ca.test/dir"
+    with pytest.raises(Fault, match="HTTP 302"):
+        await caa_identities({"server": server}, lambda *_: Redirecting())
+    client = AcmeClient(Redirecting(), server, "", KEY, Clock(), lambda *_: None)
+    with pytest.raises(CaError, match="HTTP 302"):
+        await client.authorization("https://ca.test/authz", "")
+    assert asked == [server, server]
