@@ -96,6 +96,8 @@ async def test_what_would_stop_a_server_is_found_before_it_starts(tmp_path, site
 
     toml = f'dns01_recursive_nameservers = "{bind.address}"\n'
     assert states(await site.check("www.example.test", toml=toml))["HTTP-01"] == "ok"
+    by_name = toml.replace(bind.host, "localhost")
+    assert states(await site.check("www.example.test", toml=by_name))["HTTP-01"] == "ok"
     assert (await site.check("absent.example.test", toml=toml))["reason"] == "NameNotResolved"
     with socket.create_server(("127.0.0.1", site.ports["api_listen"])):
         assert "--api-listen" in (await site.check(toml=toml))["cause"]

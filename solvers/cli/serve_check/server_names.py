@@ -4,17 +4,20 @@ import asyncio
 import secrets
 import shlex
 import time
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Iterable
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 
+from providers.net.names import server_addresses
 from solvers.clock import Clock
 from solvers.diagnosis.chain import Chain, Link, State
 from solvers.http01.listener import Listener
 from solvers.http01.probe import SelfCheck
 from solvers.http01.responder import HostCheck, Responder
+from solvers.http01.sockets import host_and_port
 from solvers.model import limits, name_patterns
 from solvers.model.challenge import is_ip_address
+from solvers.model.dns01_options import Server
 from solvers.model.dns_names import PREFIX
 from solvers.model.http01_options import Detour
 from solvers.model.reasons import CheckFailed, Fault, Reason
@@ -122,7 +125,7 @@ async def _http01(installation: Installation, domain: str) -> Link:
     token = secrets.token_urlsafe(32)
     body = f"{token}.{secrets.token_urlsafe(32)}"
     answer = Answer(token, domain, body, "serve check", time.time() + limits.CHECK_TOKEN_LASTS)
-    resolvers = [r for r in config.dns01_recursive_nameservers if not r.startswith("https://")]
+    resolvers = await _by_address(config.dns01_recursive_nameservers)
     try:
         async with _shown(installation, answer):
             check = SelfCheck(Clock(), resolvers, http_port=CA_HTTP_PORT)
@@ -136,6 +139,17 @@ async def _http01(installation: Installation, domain: str) -> Link:
     else:
         link.detail = "a token was fetched as a CA would"
     return link
+
+
+async def _by_address(resolvers: Iterable[str]) -> list[str]:
+    """The self-check takes no other kind. With none, it asks the system's."""
+    usable = []
+    for server in map(Server.parse, resolvers):
+        if not server.is_https:
+            with suppress(OSError):
+                address = min(await server_addresses(server.host), key=lambda found: ":" in found)
+                usable.append(host_and_port(address, server.port))
+    return usable
 
 
 @asynccontextmanager
