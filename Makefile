@@ -113,8 +113,9 @@ manifests: $(VENV)/installed
 	sed -i -E 's/^(version|appVersion): .*/\1: $(VERSION)/' manifests/chart/Chart.yaml
 	sed -i -E 's|(/acme-solver:)[0-9]+(\.[0-9]+){2}|\1$(VERSION)|' \
 		README.md docs/installing.md manifests/standalone/compose.yaml
+	cp -r manifests/chart/crds manifests/chart/files
 	"$$($(BIN)/python -m tests.lab tools)/helm" template acme-solver manifests/chart \
-		--namespace acme-solver >manifests/base/controller.yaml
+		--namespace acme-solver --set crds.enabled=false >manifests/base/controller.yaml
 
 lock:
 	folder=$$(mktemp -d) && trap 'rm -r $$folder' EXIT && $(PYTHON) -m venv $$folder && \

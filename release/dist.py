@@ -77,7 +77,7 @@ def write_chart_and_install(folder: Path, repository: str) -> None:
         run("helm", "package", chart, "-d", folder, "--version", VERSION, "--app-version", VERSION)
     objects = run(
         *("helm", "template", "acme-solver", folder / f"{STEM}.tgz"),
-        *("--namespace=acme-solver", "--include-crds"),
+        "--namespace=acme-solver",
     )
     namespace = (ROOT / "manifests/base/namespace.yaml").read_text()
     (folder / f"{STEM}-install.yaml").write_text(namespace + objects)

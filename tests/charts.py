@@ -59,9 +59,9 @@ def _documents(*command, stdin=""):
     return [document for document in yaml.safe_load_all(run.stdout) if document]
 
 
-def render(in_namespace="acme-solver", **values):
+def render(in_namespace="acme-solver", *flags, **values):
     command = ["helm", "template", "acme-solver", CHART, "--namespace", in_namespace, "-f", "-"]
-    return _documents(*command, stdin=json.dumps(values))
+    return _documents(*command, *flags, stdin=json.dumps(values))
 
 
 def kustomize(folder):

@@ -67,16 +67,16 @@ rules:
   - apiGroups: [""]
     resources: [pods, services]
     verbs: [get, list, watch, create, delete, patch]
+  # Where a quota counts CPU limits, solver pods take a lower one.
+  - apiGroups: [""]
+    resources: [resourcequotas]
+    verbs: [list]
   - apiGroups: [networking.k8s.io]
     resources: [ingresses]
     verbs: [get, list, watch, create, delete, patch]
   - apiGroups: [gateway.networking.k8s.io]
     resources: [httproutes]
     verbs: [get, list, watch, create, delete, patch]
-  # Where a quota counts CPU limits, solver pods take a lower one.
-  - apiGroups: [""]
-    resources: [resourcequotas]
-    verbs: [list]
   # To tell when a name does not point at its Gateway.
   - apiGroups: [gateway.networking.k8s.io]
     resources: [gateways]

@@ -22,12 +22,34 @@ commonLabels: {}
 rbac:
   # With false, the chart makes no role or binding.
   create: true
+  # The only Secrets that it may read, as NAMESPACE/NAME, where either may be *. Empty means every
+  # Secret of the watched namespaces with DNS-01, and none without. For example:
+  #   [cert-manager/letsencrypt-account, "*/acme-account", shop/*]
+  secrets: []
+
+# ValidatingAdmissionPolicies that let the controller write only objects of the solver's own shape.
+# They need Kubernetes 1.30.
+admissionPolicy:
+  enabled: false
+  # [Warn, Audit] tries them out.
+  validationActions: [Deny]
+  # What solver pods may run beside `image`, written as admission sees it.
+  extraImages: []
+
+crds:
+  # Install and upgrade the CRDs, unless another release or tool has made them. They always stay on
+  # uninstall.
+  enabled: true
 
 # One replica works; the others stand by.
 replicaCount: 1
 
 # What to solve: cert-manager's Challenges, SolverChallenges (native), or both.
 sources: [cert-manager, native]
+
+# The chart grants only the rights that these need. For cert-manager's HTTP-01 alone, list the
+# account keys in rbac.secrets.
+challengeTypes: [HTTP-01, DNS-01]
 
 # Empty means every namespace. With a list, rights are granted in those namespaces only.
 watchNamespaces: []
@@ -54,7 +76,7 @@ http01:
   # How HTTP-01 is answered: by a pod for each challenge, or by the responder, through a route for
   # each challenge (shared) or one that is always there (standing).
   responder: pod
-  # More ways that an Issuer may choose with acme-solver.io/http01-responder. `pod` is always one.
+  # More ways that an Issuer may choose with acme-solver.io/http01-responder. Each adds its rights.
   otherResponders: []
   # Who may prove what through the standing route. Empty means nobody. For example:
   #   - {domains: [shop.example.com, "*.shop.example.com"], namespaces: [shop]}

@@ -64,6 +64,13 @@ def _sources(values: Iterable[str]) -> tuple[str, ...]:
     return chosen
 
 
+def _types(values: Iterable[str]) -> tuple[str, ...]:
+    chosen = _items(value.upper() for value in values)
+    if not chosen or not set(chosen) <= {"HTTP-01", "DNS-01"}:
+        raise ValueError("it must be HTTP-01, DNS-01 or HTTP-01,DNS-01")
+    return chosen
+
+
 def _lead_time(text: str) -> float:
     days, unit, rest = text.strip().lower().rpartition("d")
     if unit and not (days.isascii() and days.isdigit() and len(days) <= 4):
@@ -92,6 +99,7 @@ _OPTIONS = [
     _value("--install-id", None, _name, "Marks this install's work.  [default: lease namespace]"),
     _list("--namespace", "Watch only these.", lambda v: tuple(map(_name, _items(v)))),
     _list("--sources", "cert-manager, native or both.", _sources, default=["both"]),
+    _list("--challenge-types", "Solve only these.", _types, default=["HTTP-01,DNS-01"]),
     _value("--cluster-resource-namespace", "cert-manager", _name, "Of ClusterIssuers' Secrets."),
     _switch("--drain", False, "Start nothing, and hand all work back."),
     option("--http01-responder", default="pod", help="The default way: pod, shared or standing."),
@@ -138,7 +146,7 @@ def build_settings(flags: dict[str, Any], own_namespace: str) -> "Settings":
     """From the values of `controller_options`. Raises `click.UsageError`."""
     from solvers.dns01 import Dns01Settings
     from solvers.http01.addresses import Resolver
-    from solvers.model.challenge import Source
+    from solvers.model.challenge import Source, Type
     from solvers.model.settings import Settings
 
     duration, deadline, period = (
@@ -172,6 +180,7 @@ def build_settings(flags: dict[str, Any], own_namespace: str) -> "Settings":
         pods=_pod_defaults(flags),
         namespaces=flags["namespace"],
         sources=frozenset(map(Source, flags["sources"])),
+        types=frozenset(map(Type, flags["challenge_types"])),
         cluster_resource_namespace=flags["cluster_resource_namespace"],
         drain=flags["drain"],
         rehearse_only=flags["rehearse_only"],

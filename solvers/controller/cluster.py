@@ -74,7 +74,9 @@ class Cluster:
             self.pods,
         ]
         """In the order of cleanup: a route to a missing backend can break its siblings."""
-        watched: list[Cache[Any]] = [self.leases, *self.solver_objects]
+        for cache in self.solver_objects:
+            cache.served = cache.kind.name in settings.solver_kinds
+        watched: list[Cache[Any]] = [self.leases, *(c for c in self.solver_objects if c.served)]
         self.responder = ResponderCaches(settings)
         watched += self.responder.watched
         watched += self.real_challenges.values()

@@ -105,7 +105,7 @@ REMEDIES = {
         _EDIT,
     ),
     Reason.RESPONDER_NOT_INSTALLED: _remedy(
-        (), "# Or have that way installed", _annotate("http01-responder=pod")
+        (), "# Use the default way, or have that one installed", _annotate("http01-responder-")
     ),
     Reason.RESPONDER_UNAVAILABLE: _remedy(
         ("Responder",),
@@ -234,6 +234,12 @@ REMEDIES = {
         ("Controller",),
         "# Add this to cert-manager's Helm values",
         'extraArgs: ["--controllers=*,-challenges"]',
+    ),
+    Reason.CHALLENGE_TYPE_DISABLED: _remedy(
+        (),
+        "# Change the solver, or else solve both types",
+        _EDIT,
+        f"{_UPGRADE} --set 'challengeTypes={{{{HTTP-01,DNS-01}}}}'",
     ),
     Reason.OTHER_INSTALL: _remedy(
         ("Lease",),

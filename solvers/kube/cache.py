@@ -42,7 +42,7 @@ class Cache(Generic[T]):
         self.kind = kind
         self.scopes = tuple(namespaces) or ("",)
         self.served = True
-        """False while the API server does not know the kind."""
+        """False while the API server does not know the kind, or the install has no use for it."""
         self.gone_namespaces: set[str] = set()
         """The scopes that are deleted, or about to be."""
         self.on_sight_change: Callable[[], None] = lambda: None

@@ -93,6 +93,7 @@ class Reason(StrEnum):
 
     # The install
     BOTH_CONTROLLERS_RUNNING = "BothControllersRunning"
+    CHALLENGE_TYPE_DISABLED = "ChallengeTypeDisabled"
     OTHER_INSTALL = "OtherInstall"
     JOURNAL_UNREADABLE = "JournalUnreadable"
     DRAINING = "Draining"

@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from solvers.model.challenge import Source
+from solvers.model.challenge import Source, Type
 from solvers.model.http01_options import PodDefaults
-from solvers.model.ways import Ways
+from solvers.model.reasons import Fault, Reason
+from solvers.model.ways import Way, Ways
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,7 @@ class Settings:
     namespaces: tuple[str, ...] = ()
     """Where to watch; empty for the whole cluster."""
     sources: frozenset[Source] = frozenset(Source)
+    types: frozenset[Type] = frozenset(Type)
     cluster_resource_namespace: str = "cert-manager"
     drain: bool = False
     rehearse_only: bool = False
@@ -40,6 +42,24 @@ class Settings:
     cluster_issuer_ambient_credentials: bool = True
     issuer_plugins: frozenset[str] = frozenset()
     provider_endpoints: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def ways_offered(self) -> frozenset[Way]:
+        return self.ways.installed if Type.HTTP01 in self.types else frozenset()
+
+    @property
+    def solver_kinds(self) -> frozenset[str]:
+        """The chart gives no right to make, watch or remove solver objects of any other kind."""
+        return frozenset(kind for way in self.ways_offered for kind in way.kinds)
+
+    def require_type(self, type_: Type) -> None:
+        if type_ not in self.types:
+            raise Fault(
+                Reason.CHALLENGE_TYPE_DISABLED,
+                f"This install does not solve {type_}. Give the issuer a "
+                f"{' or '.join(sorted(self.types))} solver for this name, or have the operator add "
+                f"{type_} to challengeTypes.",
+            )
 
     def lends_identity(self, namespaced: bool) -> bool:
         """Whether an issuer of that scope may use the controller's cloud identity."""

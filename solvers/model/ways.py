@@ -25,6 +25,12 @@ class Way(StrEnum):
     def makes_route(self) -> bool:
         return self is not Way.STANDING
 
+    @property
+    def kinds(self) -> frozenset[str]:
+        """Of the solver objects that it makes."""
+        route = {"Service", "Ingress", "HTTPRoute"} if self.makes_route else set()
+        return frozenset(route | {"Pod"} if self is Way.POD else route)
+
 
 def parse_way(text: str) -> Way:
     if text.strip().lower() not in set(Way):
@@ -66,7 +72,7 @@ class Ways(Struct, frozen=True):
 
     @property
     def installed(self) -> frozenset[Way]:
-        return self.others | {Way.POD, self.default}
+        return self.others | {self.default}
 
     def choose(self, asked: Way | None) -> Way:
         """Raises `Fault`."""

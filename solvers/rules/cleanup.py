@@ -43,6 +43,10 @@ def remove_objects(
     entry, wait = journal.http01 or Http01Entry(), None
     if seen.namespace_is_gone:
         return removed, DONE
+    if _PATH not in removed and (report := _out_of_reach(seen, journal, entry)):
+        if not seen.last(Announce, target=report.reason):
+            return removed, report
+        removed |= {_PATH}
     if entry.edit and _PATH not in removed:
         if (step := _remove_path(seen, journal, entry.edit)) is not DONE:
             return removed, step
@@ -84,6 +88,21 @@ def _known_absent(seen: Observed, entry: Http01Entry) -> Removed:
     if "HTTPRoute" in seen.forbidden or entry.edit or entry.route.uid in ingresses:
         absent.add("HTTPRoute")
     return frozenset(absent)
+
+
+def _out_of_reach(seen: Observed, journal: Journal, entry: Http01Entry) -> Announce | None:
+    """What outlasts the Challenge, or misleads the next way, once its rights have been dropped."""
+    if "Ingress" in seen.settings.solver_kinds:
+        return None
+    left = [f"{entry.edit.path} in Ingress {entry.edit.name}"] if entry.edit else []
+    if entry.responder and entry.responder.bridge:
+        left += [] if entry.edit else [f"the Ingress or HTTPRoute {object_name(seen.key)}"]
+        left.append(f"Service {entry.responder.bridge.name}")
+    message = (
+        f"No installed way may change routes, so remove by hand from namespace "
+        f"{journal.namespace}: {', '.join(left)}."
+    )
+    return Announce(Reason.ACCESS_DENIED, message, on_lease=True) if left else None
 
 
 def _remove_path(seen: Observed, journal: Journal, edit: IngressEdit) -> Next:

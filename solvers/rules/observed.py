@@ -38,7 +38,7 @@ class SolverObjects(Struct, frozen=True):
     departed: Pod | None = None
     """The last state of the journalled pod, if that has gone."""
     unserved: frozenset[str] = frozenset()
-    """Kinds that the cluster lacks."""
+    """Kinds that the cluster lacks, or that no installed way makes."""
 
 
 class Hosting(Struct, frozen=True):

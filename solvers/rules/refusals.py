@@ -27,6 +27,12 @@ def explain_refusal(error: ApiError) -> Fault:
         return Fault(
             Reason.WAITING_FOR_TURN, "The namespace is being deleted.", limits.DYING_NAMESPACE_POLL
         )
+    if 'cannot get resource "secrets"' in text:
+        return Fault(
+            Reason.ACCESS_DENIED,
+            f"{text}. Grant that to the controller's ServiceAccount, or add the Secret to the "
+            "chart's rbac.secrets if that is set.",
+        )
     if error.status == 401 or re.search(r'cannot \w+ resource "', text):
         return Fault(
             Reason.ACCESS_DENIED, f"{text}. Grant that to the controller's ServiceAccount."

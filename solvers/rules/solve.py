@@ -25,6 +25,7 @@ _REHEARSED = Waiting(Reason.READY, "A renewal would now be accepted.", math.inf)
 def solve(work: Work, memory: Memory) -> Step:
     """Raises `Fault` for a challenge, issuer or setting that cannot work."""
     challenge, seen = work.challenge, work.seen
+    seen.settings.require_type(challenge.type)
     challenge.validate()
     for kind in (KINDS[challenge.source].name, work.issuer.kind):
         if refusal := seen.forbidden.get(kind):

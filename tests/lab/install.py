@@ -22,8 +22,8 @@ import aiohttp
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.lab.api import write_kubeconfig
-from tests.lab.layout import API_URL, IMAGE, REPO, next_number, spare_address
+from tests.lab.api import Api, plural, write_kubeconfig
+from tests.lab.layout import API_URL, IMAGE, REPO, lab_file, next_number, spare_address
 from tests.lab.processes import Process
 from tests.lab.responder import Responder
 from tests.lab.tenant import SOLVER_OBJECTS
@@ -32,6 +32,8 @@ from tests.lab.zones import Zones
 
 LEADER_LEASE = "acme-solver-leader"
 CHART = REPO / "manifests/chart"
+_APPLIED = ("serviceaccount", "rbac", "admission", "responder", "standing-route")
+_FEATURES = ("--http01-", "--challenge-types")
 
 
 async def run(*command, check=True, **options):
@@ -103,29 +105,34 @@ class Install:
         defaults = {
             "watchNamespaces": [tenant.namespace for tenant in self.tenants],
             "clusterResourceNamespace": self.namespace,
+            "crds": {"enabled": False},
             "image": dict(zip(("repository", "tag"), IMAGE.split(":"), strict=True)),
         }
         rendered = await run(
             *("helm", "template", "acme-solver", CHART, "-n", self.namespace, "--values=-"),
+            f"--kube-version={(await self.api.request('GET', '/version'))['gitVersion']}",
             input=yaml.safe_dump(defaults | values),
         )
         for text in rendered.stdout.split("\n---\n"):
             template, thing = re.search(r"templates/(.+)\.yaml", text)[1], yaml.safe_load(text)
             if template == "deployment":
                 flags = thing["spec"]["template"]["spec"]["containers"][0]["args"]
-                self._chart_flags = [flag for flag in flags if flag.startswith("--http01-")]
-            if template not in ("serviceaccount", "rbac", "responder", "standing-route"):
+                self._chart_flags = [flag for flag in flags if flag.startswith(_FEATURES)]
+            if template not in _APPLIED:
                 continue
             await self.api.apply(thing)
-            if thing["kind"].startswith("Cluster"):
-                self.api.cluster_wide.append(
-                    (f"{thing['kind'].lower()}s", thing["metadata"]["name"])
-                )
+            if thing["kind"].startswith(("Cluster", "Validating")):
+                self.api.cluster_wide.append((plural(thing["kind"]), thing["metadata"]["name"]))
 
     def kubeconfig(self, via=None):
         """The path of a kubeconfig for the ServiceAccount; `via` is an ApiProxy."""
         path = self._folder / f"kubeconfig-{next_number()}"
         return write_kubeconfig(path, self._token, via.url if via else API_URL, self.namespace)
+
+    def client(self):
+        """An `Api` to open, with the ServiceAccount's own token."""
+        lab_file(f"{self.namespace}.token").write_text(self._token)
+        return Api(self.namespace)
 
     def flags(self, via=None):
         return [

@@ -28,7 +28,7 @@ class Release:
         await self.api.apply({"kind": "Namespace", "metadata": metadata})
         await run(
             *("helm", "upgrade", "--install", "acme-solver", CHART, "-n", self.namespace),
-            *("--skip-crds", "--values=-"),
+            "--values=-",
             input=json.dumps({"image": {"repository": _REPOSITORY, "tag": _TAG}} | values),
         )
         await self.rolled_out()

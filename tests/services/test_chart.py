@@ -34,7 +34,16 @@ def everything():
 
 def test_the_kustomize_base_is_the_chart_with_its_defaults():
     base = list(yaml.safe_load_all((MANIFESTS / "base/controller.yaml").read_text()))
-    assert base == render(), "run `make manifests`"
+    assert base == render(crds={"enabled": False}), "run `make manifests`"
+
+
+def test_helm_and_kustomize_install_the_same_crds_once():
+    def crds(objects):
+        return [each["spec"] for each in objects if each["kind"] == "CustomResourceDefinition"]
+
+    shipped = crds(kustomize(MANIFESTS))
+    assert len(shipped) == 2
+    assert crds(render("acme-solver", "--include-crds")) == shipped, "run `make manifests`"
 
 
 def test_an_overlay_moves_the_install_and_changes_both_images(tmp_path):
@@ -63,8 +72,10 @@ def test_a_digest_wins_over_a_tag():
     assert images_of(render(image=image)) == {f"example.test/s@{digest}"}
 
 
-def test_two_installs_share_no_object(everything):
-    both = identities(everything + render("other", **EVERYTHING_ON))
+def test_two_installs_share_no_object():
+    own = {"admissionPolicy": {"enabled": True}, "rbac": {"secrets": ["*/a", "shop/b"]}}
+    values = EVERYTHING_ON | own | {"crds": {"enabled": False}}
+    both = identities(render("one", **values) + render("other", **values))
     assert len(both) == len(set(both))
 
 
@@ -149,6 +160,12 @@ def test_a_native_install_has_no_right_to_anything_of_cert_managers():
         ({"image": {"repository": "example.test/s:1.0"}}, "repository"),
         ({"sources": []}, "sources"),
         ({"rbac": {"creat": False}}, "creat"),
+        ({"rbac": {"secrets": ["account"]}}, "secrets"),
+        ({"rbac": {"secrets": ["shop/acme-*"]}}, "secrets"),
+        ({"challengeTypes": []}, "challengeTypes"),
+        ({"challengeTypes": ["HTTP-01"]}, "privateKeySecretRef in rbac.secrets"),
+        ({"admissionPolicy": {"enable": True}}, "enable"),
+        ({"crds": {"keep": True}}, "keep"),
         ({"resources": {"limit": {}}}, "limit"),
         ({"serviceAccount": {"create": False}}, "serviceAccount.name"),
         ({"fullnameOverride": "Solver"}, "fullnameOverride"),
@@ -189,9 +206,9 @@ def responder_of(objects, kind):
         ({}, ""),
         (None, ""),
         ({"responder": "standing"}, "standing"),
-        ({"standing": [GRANT]}, "standing"),
+        ({"standing": [GRANT]}, "pod,standing"),
         ({"responder": "shared"}, "shared"),
-        ({"otherResponders": ["shared", "pod"], "standing": [GRANT]}, "shared,standing"),
+        ({"otherResponders": ["shared", "pod"], "standing": [GRANT]}, "pod,shared,standing"),
     ],
 )
 def test_only_the_installed_ways_get_a_responder_and_rights(http01, installed):

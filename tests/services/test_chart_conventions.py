@@ -5,6 +5,7 @@ import pytest
 from tests.charts import BY_ZONE, EVERYTHING_ON, only, render
 
 WITH_RESPONDER = EVERYTHING_ON | {"http01": {"responder": "shared"}}
+WITH_RESPONDER |= {"admissionPolicy": {"enabled": True}}
 
 
 def pods_of(objects):
@@ -80,6 +81,10 @@ def test_relabelings_reach_the_service_monitor():
 def test_values_reused_from_a_chart_that_lacked_these_give_the_default_install():
     # Helm drops a key that is null, as if the chart had never had it.
     absent = dict.fromkeys(
-        ("nameOverride", "fullnameOverride", "commonLabels", "rbac"),
-    ) | {"topologySpreadConstraints": None, "serviceAccount": {"create": None, "name": None}}
+        ("nameOverride", "fullnameOverride", "commonLabels", "rbac", "challengeTypes", "crds")
+    )
+    absent |= dict.fromkeys(("admissionPolicy", "http01", "responder")) | {
+        "topologySpreadConstraints": None,
+        "serviceAccount": {"create": None, "name": None},
+    }
     assert render(**absent) == render()

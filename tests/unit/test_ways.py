@@ -15,7 +15,7 @@ GRANTS = parse_grants(
     '[{"domains": ["Shop.Test.", "*.shop.test", "2001:DB8::1"], "namespaces": ["shop", "web"]},'
     ' {"domains": ["*.apps.test"], "namespaces": ["*"]}, {"domains": ["*"], "namespaces": ["ops"]}]'
 )
-EVERY_WAY = Ways(Way.STANDING, frozenset({Way.SHARED}), GRANTS)
+EVERY_WAY = Ways(Way.STANDING, frozenset({Way.POD, Way.SHARED}), GRANTS)
 
 
 def asked(**annotations):
@@ -33,7 +33,8 @@ def test_an_issuer_gets_the_default_or_the_installed_way_that_it_names():
 @pytest.mark.parametrize(
     ("annotations", "reason", "words"),
     [
-        ({"http01_responder": "standing"}, Reason.RESPONDER_NOT_INSTALLED, "offers pod and shared"),
+        ({"http01_responder": "standing"}, Reason.RESPONDER_NOT_INSTALLED, "offers shared[.]"),
+        ({"http01_responder": "pod"}, Reason.RESPONDER_NOT_INSTALLED, "add pod to"),
         ({"http01_responder": "sharde"}, Reason.INVALID_SETTING, "pod, shared or standing"),
         (
             {"http01_responder": "shared", "http01_external_responder": "true"},

@@ -43,6 +43,10 @@ labels:
   {{- merge (include "acme-solver.labels" .root | fromYaml) (.labels | default dict) (.root.Values.commonLabels | default dict) | toYaml | nindent 2 }}
 {{- end }}
 
+{{- define "acme-solver.challengeTypes" -}}
+{{ .Values.challengeTypes | default (list "HTTP-01" "DNS-01") | join "," }}
+{{- end }}
+
 {{- define "acme-solver.image" -}}
 {{- with .Values.image -}}
 {{ .repository }}{{ if .digest }}@{{ .digest }}{{ else }}:{{ .tag | default $.Chart.AppVersion }}{{ end }}
@@ -84,4 +88,12 @@ topologySpreadConstraints:
   {{- $own := dict "labelSelector" (dict "matchLabels" (fromYaml $.selector)) }}
   {{- list (hasKey . "labelSelector" | ternary . (merge $own .)) | toYaml | nindent 2 }}
   {{- end }}
+{{- end }}
+
+{{/* Takes "root" and a CRD's "name". Not empty if it exists and Helm would refuse to adopt it. */}}
+{{- define "acme-solver.crdIsAnothers" -}}
+{{- with (lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" .name).metadata }}
+{{- $owner := list (dig "labels" "app.kubernetes.io/managed-by" "" .) (dig "annotations" "meta.helm.sh/release-namespace" "" .) (dig "annotations" "meta.helm.sh/release-name" "" .) }}
+{{- if not (deepEqual $owner (list "Helm" $.root.Release.Namespace $.root.Release.Name)) }}true{{ end }}
+{{- end }}
 {{- end }}

@@ -39,6 +39,9 @@ volumes:
 
 {{- define "acme-solver.flags" -}}
 - --sources={{ join "," .Values.sources }}
+{{- if eq (len (.Values.challengeTypes | default list)) 1 }}
+- --challenge-types={{ first .Values.challengeTypes }}
+{{- end }}
 - --cluster-resource-namespace={{ .Values.clusterResourceNamespace }}
 {{- range .Values.watchNamespaces }}
 - --namespace={{ . }}
@@ -50,9 +53,9 @@ volumes:
 {{- with $template }}
 - {{ printf "--solver-pod-template=%s" (toJson .) | quote }}
 {{- end }}
-{{- with include "acme-solver.responderWays" . }}
+{{- if include "acme-solver.responderWays" . }}
 - --http01-responder={{ dig "http01" "responder" "pod" $.Values.AsMap }}
-- --http01-other-responders={{ . }}
+- --http01-other-responders={{ include "acme-solver.ways" . }}
 {{- with dig "http01" "standing" list $.Values.AsMap }}
 - {{ printf "--http01-standing=%s" (toJson .) | quote }}
 {{- end }}

@@ -1,13 +1,20 @@
 {{/*
-The ways to answer HTTP-01 that need the responder, separated by commas. `helm upgrade
---reuse-values` from a release that had no http01 values brings none, hence each `dig`.
+The installed ways to answer HTTP-01, separated by commas. `helm upgrade --reuse-values` from a
+release that had no http01 values brings none, hence each `dig`.
 */}}
-{{- define "acme-solver.responderWays" -}}
+{{- define "acme-solver.ways" -}}
+{{- if contains "HTTP-01" (include "acme-solver.challengeTypes" .) }}
 {{- $ways := append (dig "http01" "otherResponders" list .Values.AsMap) (dig "http01" "responder" "pod" .Values.AsMap) }}
 {{- if dig "http01" "standing" list .Values.AsMap }}
 {{- $ways = append $ways "standing" }}
 {{- end }}
-{{- without $ways "pod" | uniq | sortAlpha | join "," }}
+{{- $ways | uniq | sortAlpha | join "," }}
+{{- end }}
+{{- end }}
+
+{{/* Those that need the responder. */}}
+{{- define "acme-solver.responderWays" -}}
+{{ without (include "acme-solver.ways" . | splitList ",") "pod" | join "," }}
 {{- end }}
 
 {{- define "acme-solver.responderSelector" -}}

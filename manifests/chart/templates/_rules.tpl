@@ -1,5 +1,6 @@
 {{/* Needed in every namespace that has challenges. */}}
 {{- define "acme-solver.rules.work" -}}
+{{- $ways := include "acme-solver.ways" . }}
 {{- if has "cert-manager" .Values.sources }}
 {{- if .Values.rehearseOnly }}
 # A rehearsal gives way to a real challenge, so it must see them.
@@ -38,9 +39,11 @@
 - apiGroups: [cert-manager.io]
   resources: [certificates]
   verbs: [list]
+{{- if contains "pod" $ways }}
 - apiGroups: [networking.k8s.io]
   resources: [networkpolicies]
   verbs: [list]
+{{- end }}
 {{- end }}
 {{- end }}
 {{- if has "native" .Values.sources }}
@@ -53,29 +56,38 @@
   verbs: [patch]
 {{- end }}
 {{- end }}
+{{- with get (include "acme-solver.secrets" . | fromJson) "*" }}
 {{ include "acme-solver.rules.secrets" . }}
+{{- end }}
 - apiGroups: [""]
   resources: [events]
   verbs: [create]
+{{- if contains "pod" $ways }}
 - apiGroups: [""]
   resources: [pods, services]
   verbs: [get, list, watch, create, delete, patch]
-{{- if contains "shared" (include "acme-solver.responderWays" .) }}
+# Where a quota counts CPU limits, solver pods take a lower one.
+- apiGroups: [""]
+  resources: [resourcequotas]
+  verbs: [list]
+{{- else if contains "shared" $ways }}
+- apiGroups: [""]
+  resources: [services]
+  verbs: [get, list, watch, create, delete]
+{{- end }}
+{{- if contains "shared" $ways }}
 # They lead from a Service in this namespace to the responder's pods.
 - apiGroups: [discovery.k8s.io]
   resources: [endpointslices]
   verbs: [get, list, watch, create, patch]
 {{- end }}
+{{- if regexMatch "pod|shared" $ways }}
 - apiGroups: [networking.k8s.io]
   resources: [ingresses]
   verbs: [get, list, watch, create, delete, patch]
 - apiGroups: [gateway.networking.k8s.io]
   resources: [httproutes]
   verbs: [get, list, watch, create, delete, patch]
-# Where a quota counts CPU limits, solver pods take a lower one.
-- apiGroups: [""]
-  resources: [resourcequotas]
-  verbs: [list]
 # To tell when a name does not point at its Gateway.
 - apiGroups: [gateway.networking.k8s.io]
   resources: [gateways]
@@ -84,19 +96,50 @@
 - apiGroups: [route.openshift.io]
   resources: [routes/custom-host]
   verbs: [create]
+{{- else if $ways }}
+# To name the route that wins over the standing one.
+- apiGroups: [networking.k8s.io]
+  resources: [ingresses]
+  verbs: [list]
+- apiGroups: [gateway.networking.k8s.io]
+  resources: [httproutes]
+  verbs: [list]
+{{- end }}
 {{- end }}
 
+{{/* As JSON, the names of the Secrets that it may read, by namespace. Either may be "*". */}}
+{{- define "acme-solver.secrets" -}}
+{{- $listed := dig "rbac" "secrets" list .Values.AsMap }}
+{{- if $listed }}
+{{- else if contains "DNS-01" (include "acme-solver.challengeTypes" .) }}
+{{- $listed = list "*/*" }}
+{{- else if and (has "cert-manager" .Values.sources) (dig "rbac" "create" true .Values.AsMap) }}
+{{- fail "For HTTP-01 alone it needs only ACME account keys. List each issuer's privateKeySecretRef in rbac.secrets as NAMESPACE/NAME, or give */* for every Secret." }}
+{{- end }}
+{{- $names := dict }}
+{{- range $listed }}
+{{- $_ := set $names (dir .) (append (get $names (dir .) | default list) (base .)) }}
+{{- end }}
+{{- toJson $names }}
+{{- end }}
+
+{{/* Takes their names. */}}
 {{- define "acme-solver.rules.secrets" -}}
 - apiGroups: [""]
   resources: [secrets]
+  {{- if not (has "*" .) }}
+  resourceNames: {{ toJson . }}
+  {{- end }}
   verbs: [get]
 {{- end }}
 
 {{/* Resources that have no namespace. */}}
 {{- define "acme-solver.rules.cluster" -}}
+{{- if regexMatch "pod|shared" (include "acme-solver.ways" .) }}
 - apiGroups: [networking.k8s.io]
   resources: [ingressclasses]
   verbs: [list]
+{{- end }}
 {{- if .Values.check.enabled }}
 - apiGroups: [""]
   resources: [nodes]
@@ -113,8 +156,8 @@
   resourceNames: {{ toJson . }}
   verbs: [get]
 {{- end }}
-{{- with .Values.webhookGroups }}
-- apiGroups: {{ toJson . }}
+{{- if and .Values.webhookGroups (contains "DNS-01" (include "acme-solver.challengeTypes" .)) }}
+- apiGroups: {{ toJson .Values.webhookGroups }}
   resources: ["*"]
   verbs: [create]
 {{- end }}
@@ -145,6 +188,9 @@
   verbs: [get]
 - apiGroups: [apps]
   resources: [deployments]
+  verbs: [list]
+- apiGroups: [""]
+  resources: [pods]
   verbs: [list]
 {{- end }}
 {{- end }}

@@ -1,7 +1,7 @@
 {{- $ingress := dig "http01" "standingIngress" dict .Values.AsMap }}
 {{- $route := dig "http01" "standingHTTPRoute" dict .Values.AsMap }}
 {{- if and (or $ingress.enabled $route.enabled) (not (contains "standing" (include "acme-solver.responderWays" .))) }}
-{{- fail "A standing route would answer nothing. List in http01.standing which namespaces may prove which domains." }}
+{{- fail "A standing route would answer nothing. List in http01.standing which namespaces may prove which domains, and keep HTTP-01 in challengeTypes." }}
 {{- end }}
 {{- if $ingress.enabled }}
 ---

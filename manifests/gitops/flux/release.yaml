@@ -28,9 +28,6 @@ spec:
       sourceRef: {kind: GitRepository, name: acme-solver}
   install:
     createNamespace: true
-    crds: CreateReplace
-  upgrade:
-    crds: CreateReplace
   values:
     image:
       repository: registry.example.com/acme-solver

@@ -22,9 +22,9 @@ class ResponderCaches:
             {INSTALL_LABEL: settings.install_id, SERVICE_NAME_LABEL: None},
         )
         self.watched: list[Cache[Any]] = []
-        if settings.ways.installed != {Way.POD}:
+        if settings.ways_offered - {Way.POD}:
             self.watched += [*self.pages.values(), self.own_slices]
-        if Way.SHARED in settings.ways.installed:
+        if Way.SHARED in settings.ways_offered:
             self.watched.append(self.bridge_slices)
 
     @property

@@ -19,6 +19,7 @@ from solvers.model.fields import dig
 from solvers.model.reasons import Reason
 from solvers.model.resources import Object
 from solvers.model.settings import Settings
+from solvers.model.ways import TOKEN_PAGES, Way
 
 _REVIEWS = "/apis/authorization.k8s.io/v1/"
 
@@ -109,7 +110,10 @@ class Identity:
 
 
 def _needed(settings: Settings) -> Iterator[Right]:
-    """A sample of each of the chart's rules, enough to show one that is missing."""
+    """A sample of each of the chart's rules, enough to show one that is missing.
+
+    Secrets may be granted by name, so `secret_link` asks about each one that an issuer names.
+    """
 
     def right(verb: str, kind: Kind[Object], namespace: str, subresource: str = "") -> Right:
         return Right(
@@ -123,11 +127,15 @@ def _needed(settings: Settings) -> Iterator[Right]:
             yield right("watch", KINDS[source], namespace)
             if not settings.rehearse_only:
                 yield right("patch", KINDS[source], namespace, "/status")
-        yield right("get", kinds.SECRET, namespace)
         for kind in (kinds.POD, kinds.SERVICE, kinds.INGRESS, kinds.HTTP_ROUTE):
-            yield from (right(verb, kind, namespace) for verb in ("watch", "create", "delete"))
+            if kind.name in settings.solver_kinds:
+                yield from (right(verb, kind, namespace) for verb in ("watch", "create", "delete"))
+        if Way.SHARED in settings.ways_offered:
+            yield from (right(v, kinds.ENDPOINT_SLICE, namespace) for v in ("watch", "create"))
         if Source.CERT_MANAGER in settings.sources:
             yield right("watch", kinds.ISSUER, namespace)
     if Source.CERT_MANAGER in settings.sources:
         yield right("watch", kinds.CLUSTER_ISSUER, "")
-        yield right("get", kinds.SECRET, settings.cluster_resource_namespace)
+    if settings.ways_offered - {Way.POD}:
+        yield right("watch", kinds.ENDPOINT_SLICE, settings.lease_namespace)
+        yield Right("patch", "", kinds.CONFIG_MAP.plural, settings.lease_namespace, TOKEN_PAGES[0])

@@ -176,6 +176,7 @@ class _Survey:
             challenge = stand_in(_type_of(solver), solver, issuer.resource_namespace)
             if acme := issuer.object and issuer.object.spec.acme:
                 challenge = replace(challenge, url=acme.server, authorization_url=acme.server)
+            self.settings.require_type(challenge.type)
             challenge.validate()
             if challenge.type is Type.DNS01:
                 names = sorted({name.removeprefix("*.") for _, name in uses})

@@ -1,12 +1,12 @@
 """Whether a Secret has the key that an issuer names."""
 
 from solvers.diagnosis.chain import Link, State
-from solvers.diagnosis.preflight.identity import Identity
+from solvers.diagnosis.preflight.identity import Identity, Right
 from solvers.diagnosis.remedies import quoted
 from solvers.kube import kinds
 from solvers.kube.errors import ApiError
 from solvers.kube.secrets import Secrets
-from solvers.model.reasons import Fault
+from solvers.model.reasons import Fault, Reason
 
 
 async def secret_link(
@@ -14,6 +14,14 @@ async def secret_link(
 ) -> tuple[Link, bytes]:
     """The value comes with a link that is OK."""
     link = Link("Secret", f"{namespace}/{name}", State.OK, field)
+    right = Right("get", "", kinds.SECRET.plural, namespace, name)
+    if identity.exists and await identity.may(right) is False:
+        link.fix = [
+            f"# Add {quoted(link.name)} to rbac.secrets, or its namespace to watchNamespaces",
+            f"helm get values acme-solver -n {identity.namespace}",
+        ]
+        cause = f"The ServiceAccount {identity} may not get this Secret, which {field} names."
+        return link.fail(Reason.ACCESS_DENIED, cause), b""
     try:
         return link, await Secrets(identity.reader.api).value(namespace, name, key, field)
     except Fault as fault:

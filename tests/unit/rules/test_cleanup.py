@@ -1,12 +1,17 @@
 """Nothing left, and nothing of others' touched."""
 
+from dataclasses import replace
+
 from solvers.kube.errors import ApiError
 from solvers.model.actions import Met, ReadHolder, ReadLive, RemovePath
-from solvers.model.journal import Http01Entry, IngressEdit
+from solvers.model.journal import Bridge, Http01Entry, IngressEdit, ResponderEntry
+from solvers.model.ways import Way, Ways
 from solvers.rules import cleanup
+from solvers.rules.observed import SolverObjects
 from tests.unit.rules.given import (
     NAME,
     NOW,
+    SETTINGS,
     challenge,
     did,
     gist,
@@ -19,6 +24,7 @@ from tests.unit.rules.given import (
 
 FORBIDDEN = ApiError(403, 'User "acme-solver" cannot get resource "challenges"')
 EDIT = IngressEdit("site", "", "/path")
+SHARED = ResponderEntry(Way.SHARED, "key", "answer", Bridge("bridge", "", {}))
 ROUTES_GONE = frozenset({"HTTPRoute", "Ingress", "Service"})
 
 
@@ -90,6 +96,29 @@ def test_the_next_removal(case):
     assert (
         gist(cleanup.remove_objects(observed(**facts), cleaning, removed, NOW.wall)[1]) == expected
     )
+
+
+@table(
+    {
+        "a path": ({"edit": EDIT}, "/path in Ingress site"),
+        "a bridge": ({"responder": SHARED}, f"HTTPRoute {NAME}, Service bridge"),
+        "not what goes with its Challenge": ({"pod": slot(pod())}, None),
+    }
+)
+def test_what_a_dropped_way_left_is_reported_once_and_holds_nothing_up(case):
+    cleaning = journal(http01=Http01Entry(**case[0]))
+
+    def step(*results):
+        seen = observed(
+            settings=replace(SETTINGS, ways=Ways(Way.STANDING)),
+            objects=SolverObjects(unserved=frozenset(cleanup.KINDS)),
+            results=results,
+        )
+        return cleanup.remove_objects(seen, cleaning, frozenset(), NOW.wall)[1]
+
+    if case[1]:
+        assert case[1] in step().message
+    assert gist(step(did(step())) if case[1] else step()) == "Done"
 
 
 def test_no_http_route_is_looked_for_where_the_route_is_an_ingress():
