@@ -110,7 +110,6 @@ class Install:
         }
         rendered = await run(
             *("helm", "template", "acme-solver", CHART, "-n", self.namespace, "--values=-"),
-            f"--kube-version={(await self.api.request('GET', '/version'))['gitVersion']}",
             input=yaml.safe_dump(defaults | values),
         )
         for text in rendered.stdout.split("\n---\n"):

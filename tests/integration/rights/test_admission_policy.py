@@ -8,6 +8,7 @@ from tests.lab.api import ApiError, owner_reference, plural
 from tests.lab.install import run
 from tests.lab.issuer import gateway, http01
 from tests.lab.layout import IMAGE
+from tests.lab.tools import kubernetes_is_at_least
 from tests.lab.waiting import eventually
 
 SHARED = {"acme-solver.io/http01-responder": "shared"}
@@ -71,7 +72,7 @@ def twin(thing, field="metadata/annotations", value=None):
 async def test_it_confines_the_controller_or_the_chart_refuses_the_cluster(
     api, new_install, tenant, new_issuer, audit
 ):
-    if int((await api.request("GET", "/version"))["minor"].rstrip("+")) < 30:
+    if not kubernetes_is_at_least(30):
         command = ("helm", "install", "acme-solver", CHART, "-n", tenant.namespace)
         refused = await run(*command, "--set=admissionPolicy.enabled=true", check=False)
         assert refused.returncode and "needs Kubernetes 1.30 or later" in refused.stderr
