@@ -157,8 +157,8 @@ REMEDIES = {
     Reason.WRONG_ANSWER: _remedy(_PROBE, "# See who answers, and route this path past it", _CURL),
     Reason.NAME_POINTS_ELSEWHERE: _remedy(
         _PROBE,
-        "# Point the name at the address of the Ingress or Gateway, given above",
-        "dig +short {domain}",
+        "# Point each of the name's addresses at the Ingress or Gateway",
+        "dig +short {domain} A {domain} AAAA",
     ),
     Reason.BAD_REDIRECT: _remedy(_PROBE, "# Exempt this path from the redirect", _CURL),
     Reason.ADDRESS_FAMILY_UNCHECKED: _remedy(

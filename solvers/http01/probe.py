@@ -67,6 +67,7 @@ class SelfCheck:
             failures = [(d, failure) for d, failure in zip(dials, results, strict=True) if failure]
             fatal = [failure for dial, failure in failures if not _spared(dial, failure, good)]
             if fatal:
+                _rule_out_stray_aaaa(name, failures, good)
                 raise min(fatal, key=lambda failure: failure.inconclusive)
             await self._probe_many(run, good)
         except CheckFailed as failure:
@@ -184,6 +185,22 @@ def _spared(dial: Dial, failure: CheckFailed, good: list[Dial]) -> bool:
     # It starts again over IPv4 after any failure to connect, and after no other.
     has_ipv4 = any(":" not in other.host for other in good)
     return has_ipv4 and ":" in dial.host and failure.reason is Reason.PORT_UNREACHABLE
+
+
+def _rule_out_stray_aaaa(
+    name: str, failures: list[tuple[Dial, CheckFailed]], good: list[Dial]
+) -> None:
+    """Whoever tries the site from a network without IPv6 finds nothing wrong."""
+    ipv6_only = all(":" in dial.host for dial, _ in failures)
+    if not (ipv6_only and any(":" not in dial.host for dial in good)):
+        return
+    for dial, failure in failures:
+        if failure.reason in (Reason.WRONG_ANSWER, Reason.BAD_REDIRECT):
+            raise CheckFailed(
+                Reason.NAME_POINTS_ELSEWHERE,
+                f"{name} serves the token over IPv4, but something else answers at {_shown(dial)}, "
+                "and the CA prefers IPv6. Remove or correct that AAAA record.",
+            )
 
 
 def _may_be_our_network(failure: Failure, dial: Dial) -> bool:

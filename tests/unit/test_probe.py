@@ -167,6 +167,32 @@ async def test_a_refusal_is_only_a_warning_where_the_ca_falls_back(
                 await check.run("site.test", "token", KEY, Detour())
 
 
+@pytest.mark.parametrize(
+    ("wrong", "reason", "words"),
+    [
+        (["::1"], Reason.NAME_POINTS_ELSEWHERE, "AAAA record"),
+        (["127.0.0.1"], Reason.WRONG_ANSWER, "127.0.0.1:80"),
+        (["127.0.0.1", "::1"], Reason.WRONG_ANSWER, "HTTP 404"),
+    ],
+    ids=["IPv6", "IPv4", "both"],
+)
+async def test_another_site_at_the_ipv6_address_alone_is_a_stray_aaaa_record(
+    monkeypatch, wrong, reason, words
+):
+    async def fetch(url, dial, timeout):
+        return Page(404 if dial.host in wrong else 200, body=KEY.encode())
+
+    async def look_up(*_):
+        return ["127.0.0.1", "::1"]
+
+    monkeypatch.setattr(probe, "fetch", fetch)
+    monkeypatch.setattr(addresses, "look_up", look_up)
+    monkeypatch.setenv("NO_PROXY", "*")
+    with pytest.raises(CheckFailed, match=words) as failure:
+        await SelfCheck(Clock()).run("site.test", "token", KEY, Detour())
+    assert failure.value.reason is reason
+
+
 async def test_sites_that_hang_take_only_their_own_tenants_sockets(monkeypatch):
     async def fetch(url, dial, timeout):
         if "hang" in url.path:
