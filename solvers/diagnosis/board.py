@@ -11,9 +11,11 @@ import msgspec
 
 from solvers.clock import Clock
 from solvers.diagnosis.chain import Link
+from solvers.diagnosis.controllers import USUAL_NAMESPACE
 from solvers.diagnosis.explanation import stuck_without_challenges
 from solvers.diagnosis.progress import pod_state, progress_of
 from solvers.diagnosis.reader import Hidden, Reader
+from solvers.diagnosis.responder_links import SERVICE_AND_ROUTES, Traces
 from solvers.diagnosis.scene import PATIENCE
 from solvers.diagnosis.subjects import names_in
 from solvers.http01.objects import SOLVER_LABEL
@@ -22,11 +24,12 @@ from solvers.kube.cache import Cache
 from solvers.kube.errors import ApiError
 from solvers.kube.sources import KINDS, read_challenge
 from solvers.kube.watch import Watch
-from solvers.model.challenge import FINAL_STATES, Source, Type
+from solvers.model.challenge import FINAL_STATES, KEY_LABEL, Source, Type
 from solvers.model.fields import text_at
 from solvers.model.reasons import Reason
 from solvers.model.resources import ChallengeObject, Pod, Untyped
 from solvers.model.text import timestamp
+from solvers.model.ways import Way
 
 # Certificates are not watched: what makes one stuck is mostly time going by.
 _CERTIFICATES_REREAD_SECONDS = 30.0
@@ -45,6 +48,8 @@ class Row(msgspec.Struct, rename="camel", frozen=True):
     age_seconds: int
     pod: str | None
     """The state of its solver pod. None if it has none, or pods are hidden."""
+    way: Way | None
+    """How HTTP-01 is answered. None until that shows."""
     reason: Reason | None
     message: str
     blocked: bool
@@ -72,6 +77,7 @@ def certificate_row(certificate: Untyped, fault: Link, now: float) -> Certificat
         created=timestamp(meta.created),
         age_seconds=max(0, int(now - meta.created)),
         pod=None,
+        way=None,
         reason=fault.reason,
         message=f"Certificate {meta.name} {fate}. {fault.cause}",
         blocked=True,
@@ -80,7 +86,10 @@ def certificate_row(certificate: Untyped, fault: Link, now: float) -> Certificat
 
 
 def rows_of(
-    challenges: Mapping[Source, Iterable[ChallengeObject]], pods: Iterable[Pod], now: float
+    challenges: Mapping[Source, Iterable[ChallengeObject]],
+    pods: Iterable[Pod],
+    traces: Traces,
+    now: float,
 ) -> list[Row]:
     states: dict[str, list[str]] = {}
     for pod in pods:
@@ -91,7 +100,7 @@ def rows_of(
         for obj in objects:
             if not (challenge := read_challenge(source, obj)):
                 continue
-            stage, reason, message, presented = progress_of(challenge, now)
+            stage, reason, message, presented = progress = progress_of(challenge, now)
             waited = now - challenge.created
             if not (reason or message or presented or stage in FINAL_STATES) and waited > PATIENCE:
                 reason, message = Reason.NO_CONTROLLER, "No controller has touched this challenge."
@@ -106,6 +115,7 @@ def rows_of(
                     created=timestamp(challenge.created),
                     age_seconds=max(0, int(waited)),
                     pod=",".join(sorted(states.get(challenge.uid, ()))) or None,
+                    way=traces.way_of(challenge, progress),
                     reason=reason,
                     message=message,
                     blocked=bool(reason and reason.is_fault),
@@ -123,6 +133,7 @@ class Board:
         scopes = [namespace] if namespace else []
         self._challenges = {source: Cache(kind, scopes) for source, kind in KINDS.items()}
         self._pods = Cache(kinds.POD, scopes, {SOLVER_LABEL: "true"})
+        self._others = [Cache(kind, scopes, {SOLVER_LABEL: "true"}) for kind in SERVICE_AND_ROUTES]
         self.certificates: list[CertificateRow] = []
         """The soonest to expire first."""
         self._visible: list[Cache[Any]] = []
@@ -132,23 +143,35 @@ class Board:
         return sorted(self._reader.hidden)
 
     def challenges(self) -> list[Row]:
-        return rows_of(self._challenges, self._pods, self._clock.now())
+        traces = Traces({cache.kind: cache for cache in self._visible})
+        return rows_of(self._challenges, self._pods, traces, self._clock.now())
 
     def rows(self) -> list[Row]:
         return [*self.certificates, *self.challenges()]
 
     async def load(self) -> None:
         """Raises `ApiError` if the user may list no kind of challenge."""
-        caches: list[Cache[Any]] = [*self._challenges.values(), self._pods]
-        for cache in caches:
-            with suppress(Hidden):
-                listed = await self._reader.list(cache.kind, self._namespace, cache.selector)
-                cache.replace(self._namespace, listed, None)
-                self._visible.append(cache)
+        for cache in (*self._challenges.values(), self._pods):
+            await self._load(cache)
         if all(cache is self._pods for cache in self._visible):
             hint = "Give a namespace of yours with -n."
             raise ApiError(403, f"Your rights do not cover {', '.join(self.not_seen)}. {hint}")
+        # These only tell the way, so nothing is said of those that are hidden.
+        await asyncio.gather(*(self._load(cache, note=False) for cache in self._others))
+        for scope in ("", USUAL_NAMESPACE):
+            if await self._load(Cache(kinds.LEASE, [scope], {KEY_LABEL: None}), note=False):
+                break
         await self._read_certificates(self._reader)
+
+    async def _load(self, cache: Cache[Any], *, note: bool = True) -> bool:
+        (scope,) = cache.scopes
+        try:
+            listed = await self._reader.list(cache.kind, scope, cache.selector, note=note)
+        except Hidden:
+            return False
+        cache.replace(scope, listed, None)
+        self._visible.append(cache)
+        return True
 
     async def _read_certificates(self, reader: Reader) -> None:
         with suppress(Hidden):
@@ -169,7 +192,7 @@ class Board:
         for cache in self._visible:
             cache.listeners.append(lambda *_: self.changed.set())
             watch = Watch(
-                self._reader.api, cache, self._namespace, self._clock, may_be_forbidden=False
+                self._reader.api, cache, cache.scopes[0], self._clock, may_be_forbidden=False
             )
             tasks.append(asyncio.create_task(watch.run()))
         try:

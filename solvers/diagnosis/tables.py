@@ -16,6 +16,7 @@ from solvers.diagnosis.chain import State
 from solvers.diagnosis.remedies import quoted
 from solvers.diagnosis.terminal import age, colour, folded, mark, safe
 from solvers.model.reasons import Reason
+from solvers.model.ways import Way
 
 _GAP = "  "
 # On a screen that is too narrow, a longer cell pushes its own row aside and no other.
@@ -32,7 +33,7 @@ def _cells(row: Row) -> dict[str, str]:
         "TYPE": row.type or "",
         "STAGE": row.stage,
         "AGE": age(row.age_seconds),
-        "POD": row.pod or "",
+        "POD": row.pod or (row.way if row.way and row.way is not Way.POD else ""),
         "BLOCKER": row.reason if row.reason and row.blocked else "",
     }
     return {title: safe(text).plain or "-" for title, text in cells.items()}
@@ -148,7 +149,7 @@ async def changes(board: Board) -> AsyncIterator[list[Row]]:
             or msgspec.structs.replace(known[key], age_seconds=row.age_seconds) != row
         ] + [
             msgspec.structs.replace(
-                row, stage="gone", pod=None, reason=None, message="", blocked=False
+                row, stage="gone", pod=None, way=None, reason=None, message="", blocked=False
             )
             for key, row in known.items()
             if key not in current

@@ -5,10 +5,15 @@ from contextlib import closing
 
 import aiohttp
 
+from solvers.clock import Clock
+from solvers.diagnosis.board import Board
+from solvers.diagnosis.reader import Reader
+from solvers.diagnosis.tables import plain_lines
+from solvers.kube.connection import connect, load_credentials
 from tests.integration.pairing import tools
 from tests.lab.install import run
 from tests.lab.issuer import Issuer, gateway, http01
-from tests.lab.layout import GATEWAY, NODE_IP, spare_address
+from tests.lab.layout import GATEWAY, NODE_IP, lab_file, spare_address
 from tests.lab.responder import ask, lead_to, standing
 from tests.lab.waiting import eventually
 
@@ -230,7 +235,9 @@ async def test_the_ca_waits_for_a_replica_that_is_cut_off_which_keeps_what_it_ha
     await nothing_left(install)
 
 
-async def test_a_challenge_in_flight_moves_through_every_way(new_install, tenant, new_issuer):
+async def test_a_challenge_in_flight_moves_through_every_way(
+    new_install, tenant, new_issuer, tmp_path
+):
     values = standing(tenant, responder="pod")
     install, controller = await start(new_install, tenant, values)
     issuer = await new_issuer(annotations=tools.held() | {CHOICE: "shared"})
@@ -244,7 +251,17 @@ async def test_a_challenge_in_flight_moves_through_every_way(new_install, tenant
         await tools.exactly(pods, tenant.list, "pods")
         await tools.exactly(routes, tenant.list, "ingresses")
         await tools.exactly(routes, tenant.list, "services")
+        await eventually(lambda: is_shown(way))
 
+    async def is_shown(way):
+        """To the operator, and to a tenant, who cannot read the journal."""
+        for kubeconfig in (lab_file("kubeconfig"), tenants):
+            async with connect(await load_credentials(str(kubeconfig))) as transport:
+                await (board := Board(Reader(transport), tenant.namespace, Clock())).load()
+            assert [row.way for row in board.rows()] == [way]
+        return way == "pod" or way in plain_lines(board.rows(), False, False)[0].split()
+
+    tenants = await tenant.editors_kubeconfig(tmp_path)
     await choose("pod", pods=1, routes=1)
     await choose("standing", pods=0, routes=0)
     assert "Responder" in await explain(tenant, order)

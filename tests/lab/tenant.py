@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import suppress
 
-from tests.lab.api import Api, ApiError
+from tests.lab.api import Api, ApiError, write_kubeconfig
 from tests.lab.layout import ZONE, next_number
 from tests.lab.light_node import MANUAL
 from tests.lab.waiting import eventually
@@ -37,6 +37,20 @@ class Tenant(Api):
 
     def hosts(self, count):
         return [self.host(f"host{number}") for number in range(count)]
+
+    async def editors_kubeconfig(self, folder):
+        """For someone with the `edit` role here, who may also read what cert-manager makes."""
+        groups = ["cert-manager.io", "acme.cert-manager.io"]
+        rules = [{"apiGroups": groups, "resources": ["*"], "verbs": ["get", "list", "watch"]}]
+        await self.apply({"kind": "Role", "metadata": {"name": "reader"}, "rules": rules})
+        for kind, name in (("Role", "reader"), ("ClusterRole", "edit")):
+            binding = {
+                "roleRef": {"kind": kind, "name": name},
+                "subjects": [{"kind": "ServiceAccount", "name": "default"}],
+            }
+            await self.apply({"kind": "RoleBinding", "metadata": {"name": name}, **binding})
+        token = await self.token("default")
+        return write_kubeconfig(folder / self.namespace, token, namespace=self.namespace)
 
     async def leave_pods_alone(self, manual=True, pod=None):
         """Make the light node ignore one pod or all of this namespace's, or tend them again."""
