@@ -114,7 +114,8 @@ class View:
         if not is_within(parent(domain), zone):
             return False
         wildcard = await self._wildcards.get(parent(domain), load)
-        return bool(wildcard) and await answer_at(_PROBE + PREFIX + domain) == wildcard
+        # If the name exists, nothing answers below `*.name`, not even a wildcard of its own.
+        return bool(wildcard and wildcard & await answer_at(f"{_PROBE}*.{domain}"))
 
     async def read(self, name: str) -> list[Sighting]:
         """Ask every server. Dead and lame ones are left out, as a resolver would pass them over."""

@@ -187,8 +187,8 @@ MOST_WITHDRAWALS = 3
 REAL_CHALLENGE_STARTS_WITHIN = 20.0
 # One that is not presented by now is stuck, and must not keep other namespaces from rehearsing.
 REAL_CHALLENGE_PRESENTED_WITHIN = 120.0
-# One command's rehearsals share a look at the account key and the directory, and the next does not.
-REHEARSED_ACCOUNT_REMEMBERED = 5.0
+# One command's rehearsals share a look at the account and the Ingresses, and the next does not.
+REHEARSED_FACTS_REMEMBERED = 5.0
 # For all the look-ups that lead to one name's CAA records.
 CAA_PATIENCE = 10.0
 # A command that is alive reads a verdict within a second.

@@ -183,6 +183,9 @@ def _write(memory: Dns01Memory, around: Around, now: float) -> Step:
     assert memory.wanted
     if not placed:
         return memory, Locate(memory.wanted, _tries_wildcard(memory))
+    if memory.wanted.rehearsal and memory.warning and not memory.touched:
+        # The write would hide a site, or stay in a resolver's cache. Only a renewal is worth that.
+        return memory, memory.warning
     if entry and stays:
         placed = replace(placed, older=entry.older)
     if any(peer.is_calling("remove", now) for peer in _sharers(placed, around)):

@@ -10,6 +10,7 @@ from tests.lab.install import LEADER_LEASE
 from tests.lab.issuer import Issuer, http01, rfc2136
 from tests.lab.rehearsals import certificate, rehearse
 from tests.lab.release import Release
+from tests.lab.zones import Zones
 
 CERTIFICATES = 200
 _NAMESPACES = 4
@@ -27,6 +28,8 @@ async def fleet(bench):
             tenants.append(tenant := await stack.enter_async_context(bench.tenant()))
             issuers = [await Issuer.create(tenant, solver) for solver in (http01(), rfc2136())]
             for number, host in enumerate(tenant.hosts(CERTIFICATES // _NAMESPACES)):
+                # Below a name that only a wildcard serves, no TXT value is rehearsed.
+                await Zones().point(host)
                 await certificate(tenant, issuers[number % 2].name, host)
         await until_machine_is_idle(at_most=20, empty_node=False)
         audit, start = Audit(), time.monotonic()

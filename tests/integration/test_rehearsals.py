@@ -12,7 +12,7 @@ from tests.integration.http01.tools import website
 from tests.lab.api import ApiError, b64, owner_reference
 from tests.lab.install import run
 from tests.lab.issuer import http01, rfc2136
-from tests.lab.layout import INGRESS_CLASS, spare_address
+from tests.lab.layout import INGRESS_CLASS, lab_file, spare_address
 from tests.lab.rehearsals import DAY, begin, certificate, rehearse, status_of, verdict
 from tests.lab.waiting import eventually
 
@@ -33,6 +33,12 @@ async def stuck_certificate(tenant, issuer, zones):
     return await certificate(tenant, issuer.name, tenant.host("moved"))
 
 
+async def with_own_addresses(tenant, zones, *labels):
+    """No TXT value is rehearsed below a name that only a wildcard serves."""
+    for label in labels:
+        await zones.point(tenant.host(label))
+
+
 async def test_the_command_tells_which_will_renew_and_orders_and_leaves_nothing(
     tenant, new_install, new_issuer, ca_proxy, zones, audit
 ):
@@ -45,7 +51,14 @@ async def test_the_command_tells_which_will_renew_and_orders_and_leaves_nothing(
     await zones.set(
         tenant.host("bound"), "CAA", '0 issue "ca.example.test; validationmethods=dns-01"'
     )
+    await with_own_addresses(tenant, zones, "a", "b", "w")
     await certificate(tenant, site.name, *tenant.hosts(2), name="site")
+    await certificate(
+        tenant, dns.reference, tenant.host("covered"), name="shadow", renews_in=14 * DAY
+    )
+    rules = {"rules": [{"host": tenant.host("*.apps")}]}
+    await tenant.create({"kind": "Ingress", "metadata": {"name": "apps"}, "spec": rules})
+    await certificate(tenant, site.name, tenant.host("one.apps"), name="routed", renews_in=13 * DAY)
     await certificate(tenant, dns.reference, tenant.host("w"), tenant.host("*.w"), name="wild")
     await certificate(tenant, rotated.name, tenant.host("a"), name="late", renews_in=20 * DAY)
     await certificate(tenant, rotated.name, tenant.host("b"), name="soon", renews_in=DAY)
@@ -64,11 +77,16 @@ async def test_the_command_tells_which_will_renew_and_orders_and_leaves_nothing(
         ("orphan", "WillFail", "IssuerNotFound"),
         ("late", "WillFail", "CredentialsRefused"),
         ("external", "NotTested", "NotTestable"),
+        ("routed", "NotTested", "NotTestable"),
+        ("shadow", "NotTested", "WildcardShadowed"),
         ("site", "WillRenew", None),
-        ("wild", "WillRenew", "WildcardShadowed"),
+        ("wild", "WillRenew", None),
     ]
+    updates = lab_file("log/named.log").read_text()
+    assert f"adding an RR at '{tenant.host('_acme-challenge.w')}'" in updates
+    assert f"adding an RR at '{tenant.host('_acme-challenge.covered')}'" not in updates
     assert (code, report["reason"]) == (1, "CredentialsRefused")
-    await install.assert_nothing_left()
+    await install.assert_nothing_left(keep=["apps"])
     assert not await tenant.list("rehearsals")
     assert len(audit.creates("pods", tenant.namespace)) == 2
     assert {request.what for request in ca_proxy.seen()[asked:]} == {"directory"}
@@ -196,6 +214,7 @@ async def test_after_a_crash_a_record_is_removed_by_its_journal_and_a_late_creat
     tenant, install, new_issuer, embed, zones
 ):
     slow = await new_issuer(rfc2136(), annotations={"acme-solver.io/dns01-settle-time": "5m"})
+    await with_own_addresses(tenant, zones, "a", "b")
     running = await embed()
     doomed = await begin(tenant, await certificate(tenant, slow.name, tenant.host("a")))
     kept = await begin(tenant, await certificate(tenant, slow.name, tenant.host("b")))
@@ -225,6 +244,7 @@ async def test_a_scheduled_rehearsal_warns_repeats_ever_more_rarely_and_ends_wit
 ):
     issuer = await new_issuer(rfc2136(), annotations=QUICK)
     await tenant.patch("secrets", "tsig", {"data": {"secret": b64(b64("rotated"))}})
+    await with_own_addresses(tenant, zones, "a")
     await certificate(tenant, issuer.name, tenant.host("a"), name="due", renews_in=9.5 * DAY)
     await certificate(tenant, issuer.name, tenant.host("b"), name="far", renews_in=20 * DAY)
     await install.grant(rehearseBefore="14d")

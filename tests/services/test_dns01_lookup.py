@@ -20,7 +20,7 @@ ZONES = {
     "_acme-challenge.cut.example.test": "@ NS ns.example.test.",
     "other.test": "lb A 192.0.2.1",
     "aliased.test": "* CNAME lb.other.test.",
-    "covered.test": "* A 192.0.2.1\nreal A 192.0.2.1",
+    "covered.test": "* A 192.0.2.1\nreal A 192.0.2.1\n*.apps A 192.0.2.1",
     "pair.test": "@ NS a\n@ NS b\na A 127.0.0.1\nb A 127.0.0.2",
     "far.test": "@ NS b.pair.test.",
 }
@@ -146,7 +146,12 @@ async def test_the_value_moves_when_the_delegation_changes(rig, account):
 
 @pytest.mark.parametrize(
     ("domain", "warned"),
-    [("app.covered.test", True), ("real.covered.test", False), ("*.covered.test", False)],
+    [
+        ("app.covered.test", True),
+        ("real.covered.test", False),
+        ("*.covered.test", False),
+        ("*.apps.covered.test", False),
+    ],
 )
 async def test_a_name_that_rests_on_a_wildcard_gets_a_warning(rig, account, domain, warned):
     publication = rig.open(domain)

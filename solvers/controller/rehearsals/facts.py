@@ -12,6 +12,7 @@ from solvers.acme.registration import OpenWire, read_key
 from solvers.controller.term import Term
 from solvers.dns01.caa import find_policy
 from solvers.dns01.view import View
+from solvers.http01.objects import SOLVER_LABEL
 from solvers.kube import kinds
 from solvers.kube.decoding import decode_object
 from solvers.kube.errors import ApiError
@@ -19,7 +20,7 @@ from solvers.model import limits
 from solvers.model.challenge import is_ip_address
 from solvers.model.dns01_options import Dns01Settings
 from solvers.model.dns_names import require_askable
-from solvers.model.fields import list_at
+from solvers.model.fields import dig, list_at, text_at
 from solvers.model.issuer import Issuer, options_of
 from solvers.model.reasons import Fault, Reason
 from solvers.model.rehearsal import Finding, Prospect, Rehearsal
@@ -40,6 +41,7 @@ class FactFinder:
         self._open_wire = open_wire
         self._view = view
         self._accounts: Memo[tuple[str, list[str]]] = Memo(term.clock)
+        self._hosts: Memo[frozenset[str]] = Memo(term.clock)
 
     async def gather(self, rehearsal: Rehearsal) -> Facts:
         """Both objects are read live: the caches drop labels and solvers, which choose the path."""
@@ -54,6 +56,9 @@ class FactFinder:
                 lambda: self._account(issuer, whole),
             )
             policies = await self._policies(certificate, issuer)
+            if any(dig(solver, "http01") is not None for solver in facts.solvers):
+                hosts = await self._ingress_hosts(rehearsal.metadata.namespace)
+                facts = replace(facts, ingress_hosts=hosts)
         except Fault as fault:
             return replace(facts, obstacle=plan.finding_of(fault.reason, fault.message))
         except ApiError as error:
@@ -85,7 +90,16 @@ class FactFinder:
     async def _account(self, issuer: Issuer, whole: Untyped) -> tuple[tuple[str, list[str]], float]:
         key = await read_key(self._term.secrets, issuer)
         identities = await caa_identities(whole.spec["acme"], self._open_wire)
-        return (key.thumbprint, identities), limits.REHEARSED_ACCOUNT_REMEMBERED
+        return (key.thumbprint, identities), limits.REHEARSED_FACTS_REMEMBERED
+
+    async def _ingress_hosts(self, namespace: str) -> frozenset[str]:
+        async def look() -> tuple[frozenset[str], float]:
+            sites = await self._term.api.list(kinds.INGRESS, namespace, f"!{SOLVER_LABEL}")
+            rules = (rule for each in sites for rule in list_at(each.spec, "rules"))
+            hosts = frozenset(text_at(rule, "host") for rule in rules)
+            return hosts, limits.REHEARSED_FACTS_REMEMBERED
+
+        return await self._hosts.get(namespace, look)
 
     async def _policies(self, certificate: Untyped, issuer: Issuer) -> dict[str, Policy | Fault]:
         view = self._view(Dns01Settings(self._term.settings.dns01_nameservers))

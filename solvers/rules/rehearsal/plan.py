@@ -14,7 +14,7 @@ import msgspec
 from msgspec import Struct
 
 from solvers.model import limits
-from solvers.model.challenge import Challenge, IssuerRef, Source, Type, challenge_key
+from solvers.model.challenge import Challenge, IssuerRef, Source, Type, challenge_key, is_ip_address
 from solvers.model.fields import condition_in, dig, list_at, text_at
 from solvers.model.issuer import Issuer, registration
 from solvers.model.reasons import Fault, Reason
@@ -24,13 +24,16 @@ from solvers.model.settings import Settings
 from solvers.model.text import printable
 from solvers.rules import caa
 from solvers.rules.provider_choice import read_settings
+from solvers.rules.rehearsal.precedence import makes_objects
 from solvers.rules.selection import pick_solver, with_overrides
 
 Policy = tuple[str, Sequence[caa.Property]]
 """CAA records, and the name that they are at."""
 
+WOULD_HARM = frozenset({Reason.WILDCARD_SHADOWED, Reason.DNS_INTERCEPTED})
+"""Mere warnings for a real challenge. A trial that meets one writes no TXT value."""
 # These say that we could not look, and nothing about the renewal.
-_OUR_OWN = frozenset(
+_OUR_OWN = WOULD_HARM | frozenset(
     {
         Reason.CERTIFICATE_NOT_FOUND,
         Reason.NOT_TESTABLE,
@@ -55,6 +58,8 @@ class Facts(Struct, frozen=True):
     identities: Sequence[str] = ()
     policies: Mapping[str, Policy | Fault] = {}
     """By name, without `*.`."""
+    ingress_hosts: frozenset[str] = frozenset()
+    """Those that the namespace's own Ingresses have rules for. A rule for any host has ""."""
 
 
 class Part(Struct, frozen=True):
@@ -136,6 +141,13 @@ def _part(rehearsal: Rehearsal, facts: Facts, settings: Settings, name: str) -> 
         is_http = solver.get("http01") is not None and not name.startswith("*.")
         type_ = Type.HTTP01 if is_http else Type.DNS01
         ending = _caa_doubt(facts, name, type_) or Finding(Prospect.WILL_RENEW)
+        if is_http and _would_take_over(facts, settings, name, solver):
+            raise Fault(
+                Reason.NOT_TESTABLE,
+                f"Only a wildcard Ingress rule serves {name}. With nginx and others, the solver's "
+                "rule for that very host takes the site offline, so none was made. Give the host "
+                "a rule of its own.",
+            )
         if not is_http and read_settings(solver["dns01"], issuer, settings).recursive_only:
             raise Fault(
                 Reason.NOT_TESTABLE,
@@ -151,6 +163,15 @@ def _part(rehearsal: Rehearsal, facts: Facts, settings: Settings, name: str) -> 
             "The answer could be put in place, but waitInsteadOfSelfCheck rules out checking it.",
         )
     return Part(name, type_, ending, _trial(rehearsal, facts, name, type_, solver))
+
+
+def _would_take_over(facts: Facts, settings: Settings, name: str, solver: object) -> bool:
+    assert facts.issuer
+    hosts, covering = facts.ingress_hosts, {"", f"*.{name.partition('.')[2]}"}
+    if name in hosts or is_ip_address(name) or not hosts & covering:
+        return False
+    uses_ingress = dig(solver, "http01", "ingress") is not None
+    return uses_ingress and makes_objects(facts.issuer.options, settings.ways)
 
 
 def _caa_doubt(facts: Facts, name: str, type_: Type) -> Finding | None:

@@ -7,6 +7,7 @@ from solvers.model import limits
 from solvers.model.challenge import Challenge, Type
 from solvers.model.fields import text_at
 from solvers.model.stage import is_presented
+from solvers.model.text import parse_boolean
 from solvers.model.ways import Ways, parse_way
 
 _EVERYWHERE = "*"
@@ -39,6 +40,8 @@ def shared_with(trial: Challenge, used: Set[Use], *, makes_objects: bool = True)
 def makes_objects(options: Mapping[str, str], ways: Ways) -> bool:
     """Whether HTTP-01 under an issuer with these options puts anything in its namespace."""
     try:
+        if parse_boolean(options.get("http01-external-responder", "false")):
+            return False
         return parse_way(options.get("http01-responder", ways.default)).makes_route
     except ValueError:
         return True

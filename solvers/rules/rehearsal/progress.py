@@ -23,7 +23,7 @@ from solvers.model.rehearsal import (
 )
 from solvers.model.settings import Settings
 from solvers.model.text import parse_duration, printable
-from solvers.rules.rehearsal.plan import Facts, Part, finding_of, times_of
+from solvers.rules.rehearsal.plan import WOULD_HARM, Facts, Part, finding_of, times_of
 
 # No retry ends these, so they are the verdict at once.
 _LASTING = frozenset(
@@ -200,6 +200,8 @@ def _try(seen: Surroundings, part: Part, attempt: Attempt, now: float, *, room: 
         return attempt
     if outcome.reason is Reason.READY:
         return Attempt(_passed(part, sight.warning))
+    if outcome.reason in WOULD_HARM:
+        return Attempt(finding_of(outcome.reason, f"Nothing was written. {outcome.message}"))
     patience = _patience(seen.rehearsal)
     overdue = now - attempt.running_since >= patience + limits.LONGEST_TRIAL
     attempt = replace(attempt, finding=Finding(None, outcome.reason, outcome.message))

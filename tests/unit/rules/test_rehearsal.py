@@ -104,6 +104,25 @@ def facts(name="a.test", solvers=(HTTP, DNS), caa=(), identities=("ca.test",), l
             facts(solvers=[HTTP | {"waitInsteadOfSelfCheck": "1h"}]),
             "HTTP-01 tried NotTested NotTestable",
         ),
+        "a host is not taken from a wildcard Ingress rule": (
+            facts(ingress_hosts=frozenset({"*.test"})),
+            "HTTP-01 untried NotTested NotTestable",
+        ),
+        "nor from a rule for any host": (
+            facts(ingress_hosts=frozenset({""})),
+            "HTTP-01 untried NotTested NotTestable",
+        ),
+        "a host with a rule of its own loses nothing": (
+            facts(ingress_hosts=frozenset({"*.test", "a.test"})),
+            "HTTP-01 tried WillRenew",
+        ),
+        "an outside responder needs no rule": (
+            facts(
+                ingress_hosts=frozenset({"*.test"}),
+                issuer=issuer(**{"http01-external-responder": "true"}),
+            ),
+            "HTTP-01 tried WillRenew",
+        ),
         "a resolver is never asked for the record": (
             facts(solvers=[DNS], issuer=issuer(**{"dns01-recursive-only": "true"})),
             "DNS-01 untried NotTested NotTestable",
