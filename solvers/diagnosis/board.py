@@ -151,7 +151,8 @@ class Board:
 
     async def load(self) -> None:
         """Raises `ApiError` if the user may list no kind of challenge."""
-        for cache in (*self._challenges.values(), self._pods):
+        caches: list[Cache[Any]] = [*self._challenges.values(), self._pods]
+        for cache in caches:
             await self._load(cache)
         if all(cache is self._pods for cache in self._visible):
             hint = "Give a namespace of yours with -n."

@@ -24,6 +24,7 @@ from solvers.diagnosis.preflight.cert_manager import (
 )
 from solvers.diagnosis.reader import token_subject
 from solvers.diagnosis.remedies import REMEDIES, Blanks, add_fixes
+from solvers.diagnosis.responder_links import Traces
 from solvers.diagnosis.tables import plain_lines, screen
 from solvers.diagnosis.terminal import age
 from solvers.model.challenge import Source
@@ -92,7 +93,7 @@ def row(status, source=Source.CERT_MANAGER, waited=0, **spec):
     spec = {"type": "HTTP-01", "dnsName": "shop.example.test", "token": "t"} | spec
     metadata = {"name": "n" * 63, "namespace": "shop"}
     obj = msgspec.convert({"metadata": metadata, "spec": spec, "status": status}, ChallengeObject)
-    return rows_of({source: [obj]}, [], now=waited)[0]
+    return rows_of({source: [obj]}, [], Traces({}), now=waited)[0]
 
 
 @pytest.mark.parametrize(
