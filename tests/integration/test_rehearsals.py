@@ -3,10 +3,13 @@
 import asyncio
 import json
 import signal
+from unittest.mock import Mock
 
 import pytest
 from aiohttp import web
 
+from solvers.controller.rehearsals import director
+from solvers.rules.rehearsal import schedule
 from tests.integration.dns01_tools import QUICK, journal_of, new_backend
 from tests.integration.http01.tools import website
 from tests.lab.api import ApiError, b64, owner_reference
@@ -287,6 +290,35 @@ async def test_a_scheduled_rehearsal_warns_repeats_ever_more_rarely_and_ends_wit
         return not await tenant.get("rehearsals", name)
 
     await running.until(gone)
+
+
+async def test_a_bug_ends_neither_the_schedule_nor_the_controller(
+    tenant, install, issuer, embed, zones, monkeypatch
+):
+    def fail_once(module, name):
+        def bug(*_, **__):
+            monkeypatch.setattr(module, name, sound)
+            raise RuntimeError("a bug")
+
+        sound = getattr(module, name)
+        monkeypatch.setattr(module, name, bug)
+
+    await stuck_certificate(tenant, issuer, zones)
+    await install.grant(rehearseBefore="14d")
+    fail_once(schedule, "agenda")
+    running = await embed("--rehearse-before=14d")
+    await running.until(tenant.ready_pods)
+
+    (made,) = await tenant.list("rehearsals")
+    monkeypatch.setattr(director, "advance", Mock(side_effect=RuntimeError("a bug")))
+    await tenant.patch("rehearsals", made["metadata"]["name"], {"spec": {"patience": "1s"}})
+    await tenant.delete("certificates", made["spec"]["certificateName"])
+
+    async def withdrawn():
+        return not await tenant.list("rehearsals") and not await install.leases()
+
+    await running.until(withdrawn)
+    await running.idle()
 
 
 async def test_a_responder_that_knows_only_the_accounts_thumbprint_passes(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -114,7 +114,9 @@ class Director:
     def _react(self, uid: str) -> None:
         """A trial must go at once, even while its Rehearsal's round waits for the API server."""
         if uid in self._keys:
-            self._step(uid)
+            # It would end the watch that called us. The round meets it again, and logs it.
+            with suppress(Exception):
+                self._step(uid)
         self._look(uid)
 
     async def _round(self, uid: str) -> float | None:

@@ -48,15 +48,20 @@ class Scheduler:
 
     async def _keep(self, before: float) -> None:
         while True:
-            starts, outdated = self._agenda(before)
-            for rehearsal in outdated:
-                meta = rehearsal.metadata
-                deletion = self._cluster.rehearsals.delete(self._term.api, meta)
-                await self._paced(meta.uid, meta.namespace, deletion)
-            for start in starts:
-                meta = start.certificate.metadata
-                await self._paced(meta.uid, meta.namespace, self._start(*start))
+            try:
+                await self._work_off(self._agenda(before))
+            except Exception:
+                log.exception("Unexpected error in the schedule of rehearsals")
             await self._clock.sleep(limits.SCHEDULE_POLL)
+
+    async def _work_off(self, agenda: schedule.Agenda) -> None:
+        for rehearsal in agenda.outdated:
+            meta = rehearsal.metadata
+            deletion = self._cluster.rehearsals.delete(self._term.api, meta)
+            await self._paced(meta.uid, meta.namespace, deletion)
+        for start in agenda.starts:
+            meta = start.certificate.metadata
+            await self._paced(meta.uid, meta.namespace, self._start(*start))
 
     def _agenda(self, before: float) -> schedule.Agenda:
         cluster, now = self._cluster, self._clock.monotonic()
@@ -110,6 +115,8 @@ class Scheduler:
                 await write
             except (ApiError, NotLeader) as error:
                 log.warning("Cannot schedule a rehearsal", namespace=namespace, cause=str(error))
+            except Exception:
+                log.exception("Unexpected error in the schedule of rehearsals", namespace=namespace)
 
         count = self._holds.get(uid, (0, 0.0))[0] + 1
         self._holds[uid] = count, self._clock.monotonic() + _pause(count)

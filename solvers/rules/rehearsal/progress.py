@@ -202,7 +202,7 @@ def _try(seen: Surroundings, part: Part, attempt: Attempt, now: float, *, room: 
         return Attempt(_passed(part, sight.warning))
     if outcome.reason in WOULD_HARM:
         return Attempt(finding_of(outcome.reason, f"Nothing was written. {outcome.message}"))
-    patience = _patience(seen.rehearsal)
+    patience = min(parse_duration(seen.rehearsal.spec.patience), limits.LONGEST_PATIENCE)
     overdue = now - attempt.running_since >= patience + limits.LONGEST_TRIAL
     attempt = replace(attempt, finding=Finding(None, outcome.reason, outcome.message))
     if isinstance(outcome, Waiting):
@@ -238,13 +238,6 @@ def _passed(part: Part, warning: Failing | None) -> Finding:
     unseen = warning.reason is Reason.ADDRESS_FAMILY_UNCHECKED
     verdict = Prospect.NOT_TESTED if unseen else Prospect.WILL_RENEW
     return Finding(verdict, warning.reason, warning.message)
-
-
-def _patience(rehearsal: Rehearsal) -> float:
-    try:
-        return min(parse_duration(rehearsal.spec.patience), limits.LONGEST_PATIENCE)
-    except ValueError:
-        return 0.0
 
 
 def _rank(finding: Finding) -> tuple[int, bool]:
