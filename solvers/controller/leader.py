@@ -18,6 +18,7 @@ from solvers.model.challenge import INSTALL_LABEL
 from solvers.model.leader_notices import (
     DRAINING_ANNOTATION,
     NAMESPACES_ANNOTATION,
+    ONLY_REHEARSALS,
     SOURCES_ANNOTATION,
 )
 from solvers.model.resources import Lease
@@ -39,7 +40,7 @@ def leader_lease_name(install_id: str, lease_namespace: str) -> str:
 class Election:
     def __init__(self, api: Api, settings: Settings, clock: Clock) -> None:
         """Give it an `api` of its own, so that a renewal never queues behind other calls."""
-        sources = ["rehearsals"] if settings.rehearse_only else sorted(settings.sources)
+        sources = [ONLY_REHEARSALS] if settings.rehearse_only else sorted(settings.sources)
         self.notices = {
             SOURCES_ANNOTATION: ",".join(sources),
             NAMESPACES_ANNOTATION: ",".join(settings.namespaces),

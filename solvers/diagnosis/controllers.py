@@ -6,11 +6,12 @@ from typing import NamedTuple
 from solvers.diagnosis.chain import Link, State
 from solvers.diagnosis.progress import Progress
 from solvers.diagnosis.reader import Hidden, Reader
+from solvers.diagnosis.remedies import helm_upgrade
 from solvers.diagnosis.scene import PATIENCE, Scene
 from solvers.diagnosis.terminal import age
 from solvers.kube import kinds
 from solvers.model import leader_notices
-from solvers.model.challenge import INSTALL_LABEL, KEY_LABEL, Challenge
+from solvers.model.challenge import INSTALL_LABEL, KEY_LABEL, Challenge, Source
 from solvers.model.reasons import Reason
 from solvers.model.resources import Lease
 
@@ -37,6 +38,7 @@ async def install_for(scene: Scene, challenge: Challenge, progress: Progress) ->
         return Install(lease.metadata.namespace, link)
 
     link = Link("Controller", "acme-solver", State.UNSEEN)
+    rehearser = next((each for each in leaders or () if _only_rehearses(each, challenge)), None)
     nobody = f"No acme-solver works on {challenge.source} challenges in {challenge.namespace}."
     if progress.reason and leaders is None:
         link.detail = "its leader Lease is not visible"
@@ -49,6 +51,13 @@ async def install_for(scene: Scene, challenge: Challenge, progress: Progress) ->
         link.name, link.detail = "cert-manager", "its own challenges controller wrote the status"
         cause = f"{nobody} If cert-manager's challenges controller is off, nothing does."
         link.fail(Reason.NO_CONTROLLER, cause, State.WARNING)
+    elif rehearser:
+        link.state, link.detail = State.WAITING, "only rehearses, and leaves this to cert-manager"
+        if scene.now - challenge.created > PATIENCE:
+            cause = "acme-solver only rehearses, and cert-manager's solver has not taken this up."
+            solve = helm_upgrade(rehearser.metadata.namespace, "rehearseOnly=false")
+            link.fix = ["# Turn that on, or let acme-solver solve", solve]
+            link.fail(Reason.NO_CONTROLLER, cause)
     elif leaders is not None:
         link.fail(Reason.NO_CONTROLLER, f"{nobody} Install one, or add to its watchNamespaces.")
     elif (waited := scene.now - challenge.created) > PATIENCE:
@@ -91,6 +100,13 @@ def _covers(lease: Lease, challenge: Challenge) -> bool:
     return _lists(lease, leader_notices.NAMESPACES_ANNOTATION, challenge.namespace) and _lists(
         lease, leader_notices.SOURCES_ANNOTATION, challenge.source
     )
+
+
+def _only_rehearses(lease: Lease, challenge: Challenge) -> bool:
+    sources = lease.metadata.annotations.get(leader_notices.SOURCES_ANNOTATION)
+    watches = _lists(lease, leader_notices.NAMESPACES_ANNOTATION, challenge.namespace)
+    is_cert_managers = challenge.source is Source.CERT_MANAGER
+    return sources == leader_notices.ONLY_REHEARSALS and watches and is_cert_managers
 
 
 def _lists(lease: Lease, annotation: str, value: str) -> bool:

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from solvers.model import limits
 
 SOURCES_ANNOTATION = "acme-solver.io/sources"
+ONLY_REHEARSALS = "rehearsals"
+"""In place of the sources, for an install that solves none of them."""
 NAMESPACES_ANNOTATION = "acme-solver.io/namespaces"
 DRAINING_ANNOTATION = "acme-solver.io/draining"
 STANDING_DOWN_ANNOTATION = "acme-solver.io/standing-down"

@@ -9,7 +9,12 @@ import pytest
 from aiohttp import web
 
 from solvers.controller.rehearsals import director
+from solvers.diagnosis.explanation import explain
+from solvers.diagnosis.reader import Reader
+from solvers.diagnosis.scene import Options
+from solvers.kube.connection import connect, load_credentials
 from solvers.rules.rehearsal import schedule
+from tests.integration.diagnosis.issuance import later
 from tests.integration.dns01_tools import QUICK, journal_of, new_backend
 from tests.integration.http01.tools import website
 from tests.lab.api import ApiError, b64, owner_reference
@@ -99,6 +104,14 @@ async def test_the_command_tells_which_will_renew_and_orders_and_leaves_nothing(
 
     shown = await run("acme-solver", "rehearse", "-n", tenant.namespace, tenant.host("w"))
     assert "1 will renew" in shown.stdout
+    where = f"--lease-namespace={install.namespace}"
+    checked = await run("acme-solver", "check", where, "--offline", check=False)
+    assert "it runs with its own solver on" in checked.stdout, checked.stderr
+    order = await site.order(tenant.host("real"))
+    async with connect(await load_credentials(None)) as transport:
+        options, name = Options(install.namespace, offline=True), order.name
+        found = await explain(Reader(transport), tenant.namespace, name, options, later(120))
+    assert (found.reason, "rehearseOnly=false" in found.fix[-1]) == ("NoController", True)
     absent = await run("acme-solver", "rehearse", "-n", tenant.namespace, "typo", check=False)
     assert (absent.returncode, "typo" in absent.stderr) == (2, True)
 

@@ -1,5 +1,6 @@
 """The parts of `status`, `explain` and `check` that need no cluster."""
 
+import dataclasses
 import io
 import re
 import shlex
@@ -17,6 +18,8 @@ from solvers.diagnosis.chain import Explanation, Link, State
 from solvers.diagnosis.drawing import draw
 from solvers.diagnosis.issuance import kubectl_reference
 from solvers.diagnosis.preflight.cert_manager import (
+    CertManager,
+    cert_manager_links,
     differences,
     parse_flags,
     solves_challenges,
@@ -33,6 +36,7 @@ from solvers.model.resources import ChallengeObject
 from solvers.model.settings import Settings
 from solvers.rules.caa import Property, Request, objection
 from solvers.rules.selection import pick_solver
+from tests.unit.rules.given import SETTINGS
 
 MANUAL = Path(__file__).parents[2] / "docs/troubleshooting.md"
 HOSTILE = "\x1b]0;title\x07\x9b2J[bold red]\n$(reboot)"
@@ -145,6 +149,13 @@ def test_at_80_columns_names_and_causes_wrap_and_nothing_is_lost():
     assert max(map(len, (drawn + "\n" + table).splitlines())) <= 80
     assert "".join(f"{domain}◀WrongAnswer{detail}".split()) in "".join(drawn.split())
     assert domain in table and "AmbientCredentialsDenied" in table
+
+
+@pytest.mark.parametrize(("controllers", "state"), [("*", "ok"), ("-challenges", "broken")])
+def test_an_install_that_only_rehearses_needs_cert_managers_solver(controllers, state):
+    found = CertManager("cert-manager", "cert-manager", {"controllers": [controllers]}, {})
+    settings = dataclasses.replace(SETTINGS, rehearse_only=True)
+    assert cert_manager_links(found, settings, running=True)[0].state == state
 
 
 def test_ages_read_as_kubectls_do():

@@ -105,7 +105,8 @@ async def _config_file(reader: Reader, namespace: str, pod: object, path: str) -
 def cert_manager_links(found: CertManager | None, settings: Settings, running: bool) -> list[Link]:
     """`running` is whether an acme-solver controller is, which the flag then holds up."""
     if found is None:
-        detail = "not found; make sure that it runs with --controllers=*,-challenges"
+        wanted = "its own solver on" if settings.rehearse_only else "--controllers=*,-challenges"
+        detail = f"not found; make sure that it runs with {wanted}"
         return [Link("cert-manager", "Deployment", State.UNSEEN, detail)]
     link = Link("cert-manager", f"{found.namespace}/{found.name}", State.OK)
     link.detail = "its challenges controller is off"
@@ -121,6 +122,10 @@ def cert_manager_links(found: CertManager | None, settings: Settings, running: b
     elif settings.drain and running:
         cause = "acme-solver is draining and cert-manager's own solver is off, so nothing solves."
         link.fail(Reason.DRAINING, cause)
+    elif settings.rehearse_only:
+        cause = "acme-solver only rehearses and cert-manager's solver is off, so nothing solves."
+        link.fix = [helm_upgrade(settings.lease_namespace, "rehearseOnly=false")]
+        link.fail(Reason.NO_CONTROLLER, cause)
     return [link, *differences(found.flags, settings)]
 
 

@@ -69,16 +69,13 @@ def from_deployment(deployment: Untyped) -> Installation:
 
 
 def _from_lease(lease: Lease) -> Installation:
-    notices = lease.metadata.annotations
-    flags = [
-        f"--{flag}={notices[name]}"
-        for flag, name in (
-            ("namespace", leader_notices.NAMESPACES_ANNOTATION),
-            ("sources", leader_notices.SOURCES_ANNOTATION),
-        )
-        if notices.get(name)
-    ]
-    return Installation(lease.metadata.namespace, flags + ["--drain"] * is_draining(lease))
+    notices, flags = lease.metadata.annotations, ["--drain"] * is_draining(lease)
+    if namespaces := notices.get(leader_notices.NAMESPACES_ANNOTATION):
+        flags.append(f"--namespace={namespaces}")
+    if sources := notices.get(leader_notices.SOURCES_ANNOTATION):
+        only_rehearses = sources == leader_notices.ONLY_REHEARSALS
+        flags.append("--rehearse-only" if only_rehearses else f"--sources={sources}")
+    return Installation(lease.metadata.namespace, flags)
 
 
 async def controller_link(reader: Reader, found: Installation, now: float, is_job: bool) -> Link:
