@@ -32,7 +32,7 @@ def command(
     from solvers.clock import Clock
     from solvers.diagnosis import tables
     from solvers.diagnosis.board import Board
-    from solvers.diagnosis.forecast import failing_renewals, warning_line
+    from solvers.diagnosis.forecast import failing_renewals, print_warnings
     from solvers.diagnosis.terminal import open_console
 
     async def look(reader: "Reader", default_namespace: str) -> None:
@@ -41,8 +41,8 @@ def command(
         await board.load()
         console = open_console()
         failing = await failing_renewals(reader, scope)
-        if output == "text" and failing:
-            click.echo("".join(f"{warning_line(each, Clock().now())}\n" for each in failing))
+        if output == "text":
+            print_warnings(console, failing, Clock().now())
         if output == "text" and console.is_terminal:
             if watch:
                 await tables.show_live(console, board, all_namespaces)

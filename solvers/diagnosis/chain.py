@@ -38,6 +38,8 @@ class Link(msgspec.Struct, omit_defaults=True):
 
 
 Chain = list[Link]
+REHEARSED = "Rehearsal"
+"""The kind of a link that says what will stop the next renewal."""
 UNTESTED = "Not tested"
 """The kind of a link that says what `check` did not try, and why."""
 

@@ -6,7 +6,15 @@ from msgspec.structs import replace
 from rich.console import Console
 from rich.text import Text
 
-from solvers.diagnosis.chain import UNTESTED, Chain, Explanation, Link, State, first_broken
+from solvers.diagnosis.chain import (
+    REHEARSED,
+    UNTESTED,
+    Chain,
+    Explanation,
+    Link,
+    State,
+    first_broken,
+)
 from solvers.diagnosis.terminal import colour, folded, mark, print_commands, print_labelled, safe
 
 _KIND_WIDTH = len("✓ CertificateRequest  ")
@@ -32,7 +40,9 @@ def draw(console: Console, explanation: Explanation) -> None:
     if explanation.not_seen:
         hidden = safe(f"Your rights do not cover {', '.join(explanation.not_seen)}.", "dim")
         print_labelled(console, Text.assemble(mark(console, State.UNSEEN), " "), hidden)
-    if not first:
+    if not first and any(link.kind == REHEARSED for link in drawn):
+        console.print("Nothing is stuck yet, but the next renewal will fail.", style="yellow")
+    elif not first:
         busy = any(link.state is State.WAITING for link in drawn)
         verdict = (
             "Nothing that you can see is broken" if explanation.not_seen else "Nothing is broken"

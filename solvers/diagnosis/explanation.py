@@ -13,6 +13,7 @@ from solvers.diagnosis import issuance
 from solvers.diagnosis.branch import caa_links, challenge_chain
 from solvers.diagnosis.chain import Chain, Explanation, Link, State, first_broken
 from solvers.diagnosis.controllers import USUAL_NAMESPACE
+from solvers.diagnosis.forecast import rehearsal_links
 from solvers.diagnosis.reader import CERTIFICATE, Hidden, Reader
 from solvers.diagnosis.remedies import Blanks, add_fixes
 from solvers.diagnosis.scene import Options, Scene
@@ -31,6 +32,9 @@ async def explain(
     async with _scene(reader, options, clock) as scene:
         subjects = await find(scene.reader, namespace, name)
         chains = await asyncio.gather(*(_chain(scene, subject) for subject in subjects))
+    for subject, chain in zip(subjects, chains, strict=True):
+        if subject.kind is CERTIFICATE and not first_broken([chain]):
+            chain += await rehearsal_links(reader, subject.object.metadata, scene.now)
     return Explanation.of(chains, sorted(reader.hidden))
 
 

@@ -9,7 +9,7 @@ import msgspec
 from rich.console import Console
 from rich.text import Text
 
-from solvers.diagnosis.chain import Link, State
+from solvers.diagnosis.chain import REHEARSED, Link, State
 from solvers.diagnosis.controllers import USUAL_NAMESPACE
 from solvers.diagnosis.issuance import kubectl_reference
 from solvers.diagnosis.reader import Hidden, Reader
@@ -27,6 +27,7 @@ from solvers.http01.objects import challenge_url
 from solvers.kube import kinds
 from solvers.model.reasons import Reason, reason_of
 from solvers.model.rehearsal import SCHEDULED_LABEL, NameFinding, Prospect, RehearsalStatus
+from solvers.model.resources import Meta
 
 _LOOKS = {
     Prospect.WILL_FAIL: (State.BROKEN, "will fail"),
@@ -114,6 +115,8 @@ def grouped(items: Sequence[Renewal]) -> list[list[Renewal]]:
 
 def draw(console: Console, forecast: Forecast, now: float) -> None:
     width = max((len(f"{item.namespace}/{item.name}") for item in forecast.items), default=0)
+    width = min(width, console.width // 2)
+    dates = max((len(_expiry(item, now)) for item in forecast.items), default=0)
     for group in grouped(forecast.items):
         first = group[0]
         state, words = _LOOKS[first.verdict]
@@ -123,8 +126,12 @@ def draw(console: Console, forecast: Forecast, now: float) -> None:
             names = [each.name for each in item.names if each.verdict is item.verdict]
             shown = ", ".join(names[:3]) + f" and {len(names) - 3} more" * (len(names) > 3)
             label = f"{item.namespace}/{item.name}".ljust(width)
-            line = Text.assemble(f"{label}  {_expiry(item, now):30}  ", safe(shown, "dim"))
-            console.print(*folded(console, Text("  "), line), sep="\n")
+            head, tail = Text(f"{label}  {_expiry(item, now):{dates}}"), safe(shown, "dim")
+            lines = folded(console, Text("  "), Text.assemble(head, "  ", tail))
+            if len(lines) > 1:
+                lines = folded(console, Text("  "), head)
+                lines += folded(console, Text("    "), tail) if shown else ()
+            console.print(*lines, sep="\n")
         if first.cause:
             label = "  Cause  " if first.verdict is Prospect.WILL_FAIL else "  Why    "
             label = "  Note   " if first.verdict is Prospect.WILL_RENEW else label
@@ -161,10 +168,25 @@ async def failing_renewals(reader: Reader, namespace: str) -> list[Renewal]:
     ).items
 
 
-def warning_line(item: Renewal, now: float) -> str:
+async def rehearsal_links(reader: Reader, certificate: Meta, now: float) -> list[Link]:
+    """For `explain`, which is where the Event and the alert send people."""
+    return [
+        Link(REHEARSED, item.name, State.WARNING, _prediction(item, now), fix=item.fix).fail(
+            item.reason, item.cause, State.WARNING
+        )
+        for item in await failing_renewals(reader, certificate.namespace)
+        if item.name == certificate.name and item.reason
+    ]
+
+
+def _prediction(item: Renewal, now: float) -> str:
     left = item.renewal_time.timestamp() - now if item.renewal_time else 0.0
-    when = f" in {age(left)}" if left > 0 else ""
-    because = f"{item.reason}: {item.cause}"
-    return safe(
-        f"Certificate {item.namespace}/{item.name} will fail to renew{when}. {because}"
-    ).plain
+    return "will fail to renew" + f" in {age(left)}" * (left > 0)
+
+
+def print_warnings(console: Console, failing: Sequence[Renewal], now: float) -> None:
+    for item in failing:
+        what = f"Certificate {item.namespace}/{item.name} {_prediction(item, now)}"
+        print_labelled(console, Text(), safe(f"{what}. {item.reason}: {item.cause}"))
+    if failing:
+        console.print()

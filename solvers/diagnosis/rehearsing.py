@@ -38,7 +38,16 @@ class _Open(NamedTuple):
 
 async def find_certificates(api: Api, namespace: str, name: str | None) -> list[Untyped]:
     """`name` is that of a Certificate, or else a domain of some."""
-    found = await api.list(kinds.CERTIFICATE.untyped(), namespace)
+    try:
+        found = await api.list(kinds.CERTIFICATE.untyped(), namespace)
+    except ApiError as error:
+        if error.status == 403:
+            hidden = f"certificates in {namespace}" if namespace else "certificates cluster-wide"
+            hint = "Give a namespace of yours with -n."
+            raise ApiError(403, f"Your rights do not cover {hidden}. {hint}") from None
+        if error.status == 404:
+            raise ApiError(404, "cert-manager is not installed in this cluster.") from None
+        raise
     if name is None:
         return found
     wanted = name.lower().removeprefix("certificate/").removesuffix(".")

@@ -34,7 +34,7 @@ def parse_seconds(given: object, least: float = 0, most: float = math.inf) -> fl
     text = str(given).replace(" ", "").lower()
     seconds = parse_duration(text + "s" if text[-1:].isdigit() else text)
     if not least <= seconds <= most:
-        raise ValueError(f"expected from {least} to {most} seconds")
+        raise ValueError(f"expected from {least:.10g} to {most:.10g} seconds")
     return seconds
 
 

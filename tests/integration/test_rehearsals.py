@@ -276,6 +276,9 @@ async def test_a_scheduled_rehearsal_warns_repeats_ever_more_rarely_and_ends_wit
     assert running.metric("acme_solver_challenges") == 0
     shown = await run("acme-solver", "status", "-n", tenant.namespace)
     assert "/due will fail to renew in 9d" in shown.stdout
+    explained = await run("acme-solver", "explain", "-n", tenant.namespace, "due")
+    assert "CredentialsRefused at Rehearsal due" in explained.stdout
+    assert "the next renewal will fail" in explained.stdout
     as_json = await run("acme-solver", "status", "-n", tenant.namespace, "-o", "json")
     assert [each["name"] for each in json.loads(as_json.stdout)["failingRenewals"]] == ["due"]
 

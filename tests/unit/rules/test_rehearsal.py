@@ -6,8 +6,9 @@ from datetime import UTC, datetime
 import pytest
 from msgspec import convert
 from msgspec.structs import replace
+from rich.console import Console
 
-from solvers.diagnosis.forecast import Forecast, Renewal, grouped
+from solvers.diagnosis.forecast import Forecast, Renewal, draw, grouped
 from solvers.model import limits
 from solvers.model.actions import Place
 from solvers.model.challenge import Type
@@ -439,6 +440,18 @@ def test_failures_with_one_cause_are_grouped_and_the_soonest_expiry_comes_first(
     groups = [[each.name for each in group] for group in grouped(forecast.items)]
     assert groups == [["soon", "late"], ["other"]]
     assert "soon.test" in forecast.cause
+
+
+@pytest.mark.parametrize("width", [80, 120])
+def test_names_that_do_not_fit_beside_their_certificate_go_under_it(width):
+    domain = "checkout.staging.payments.long-team-name.example.test"
+    names = (NameFinding(Prospect.WILL_RENEW, name=domain),)
+    status = RehearsalStatus(Prospect.WILL_RENEW, not_after=at(DAY), names=names)
+    console = Console(width=width, record=True)
+
+    draw(console, Forecast.of([Renewal.of("web", "shop", status)]), NOW.wall)
+
+    assert (f"    {domain}" in console.export_text().splitlines()) is (width == 80)
 
 
 @table({"a name": (SAME, "the same name"), "a DNS service": (ACME_DNS, "the same DNS service")})
