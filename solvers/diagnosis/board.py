@@ -16,7 +16,6 @@ from solvers.diagnosis.explanation import stuck_without_challenges
 from solvers.diagnosis.progress import pod_state, progress_of
 from solvers.diagnosis.reader import Hidden, Reader
 from solvers.diagnosis.responder_links import SERVICE_AND_ROUTES, Traces
-from solvers.diagnosis.scene import PATIENCE
 from solvers.diagnosis.subjects import names_in
 from solvers.http01.objects import SOLVER_LABEL
 from solvers.kube import kinds
@@ -24,15 +23,13 @@ from solvers.kube.cache import Cache
 from solvers.kube.errors import ApiError
 from solvers.kube.sources import KINDS, read_challenge
 from solvers.kube.watch import Watch
+from solvers.model import limits
 from solvers.model.challenge import FINAL_STATES, KEY_LABEL, Source, Type
 from solvers.model.fields import text_at
 from solvers.model.reasons import Reason
 from solvers.model.resources import ChallengeObject, Pod, Untyped
 from solvers.model.text import timestamp
 from solvers.model.ways import Way
-
-# Certificates are not watched: what makes one stuck is mostly time going by.
-_CERTIFICATES_REREAD_SECONDS = 30.0
 
 
 class Row(msgspec.Struct, rename="camel", frozen=True):
@@ -102,7 +99,10 @@ def rows_of(
                 continue
             stage, reason, message, presented = progress = progress_of(challenge, now)
             waited = now - challenge.created
-            if not (reason or message or presented or stage in FINAL_STATES) and waited > PATIENCE:
+            if (
+                not (reason or message or presented or stage in FINAL_STATES)
+                and waited > limits.STEP_OVERDUE_AFTER
+            ):
                 reason, message = Reason.NO_CONTROLLER, "No controller has touched this challenge."
             rows.append(
                 Row(
@@ -182,7 +182,7 @@ class Board:
 
     async def _reread_certificates(self) -> None:
         while True:
-            await self._clock.sleep(_CERTIFICATES_REREAD_SECONDS)
+            await self._clock.sleep(limits.CERTIFICATES_REREAD)
             with suppress(ApiError):
                 await self._read_certificates(Reader(self._reader.transport))
 

@@ -10,12 +10,12 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from solvers.diagnosis.chain import Chain, Link, State
+from solvers.diagnosis.chain import Link, Links, State
 from solvers.diagnosis.controllers import install_for
 from solvers.diagnosis.dns_links import dns_links
 from solvers.diagnosis.http_links import http_links
 from solvers.diagnosis.issuance import ca_reason
-from solvers.diagnosis.progress import Progress, progress_of
+from solvers.diagnosis.progress import ChallengeProgress, progress_of
 from solvers.diagnosis.reader import Hidden
 from solvers.diagnosis.remedies import REMEDIES, Blanks, add_fixes, quoted
 from solvers.diagnosis.scene import Scene
@@ -43,7 +43,7 @@ from solvers.model.resources import ChallengeObject, Untyped
 
 async def challenge_chain(
     scene: Scene, source: Source, obj: ChallengeObject, issuer: Untyped | None, blanks: Blanks
-) -> Chain:
+) -> Links:
     head = Link(KINDS[source].name, obj.metadata.name, State.WAITING)
     challenge = read_challenge(source, obj)
     if challenge is None:
@@ -136,7 +136,7 @@ async def _lease_link(scene: Scene, namespace: str, challenge: Challenge) -> Lin
     return link
 
 
-def _place_warnings(warnings: dict[str, str], progress: Progress, chain: Chain) -> None:
+def _place_warnings(warnings: dict[str, str], progress: ChallengeProgress, chain: Links) -> None:
     """For what the controller says only in Events."""
     for link in chain:
         for reason in (
@@ -153,7 +153,7 @@ def _place_warnings(warnings: dict[str, str], progress: Progress, chain: Chain) 
             link.fail(both, warnings[both])
 
 
-def _place(progress: Progress, chain: Chain) -> None:
+def _place(progress: ChallengeProgress, chain: Links) -> None:
     """Put the controller's word on the link that it is about."""
     if not progress.fault:
         chain[0].cause = chain[0].cause or progress.message

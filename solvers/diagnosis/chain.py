@@ -37,7 +37,7 @@ class Link(msgspec.Struct, omit_defaults=True):
         return self
 
 
-Chain = list[Link]
+Links = list[Link]
 REHEARSED = "Rehearsal"
 """The kind of a link that says what will stop the next renewal."""
 UNTESTED = "Not tested"
@@ -48,7 +48,7 @@ def untested(what: str, why: str) -> Link:
     return Link(UNTESTED, what, State.UNSEEN, why)
 
 
-def walk(chains: Sequence[Chain]) -> Iterator[Link]:
+def walk(chains: Sequence[Links]) -> Iterator[Link]:
     """Every link, in the order in which they are drawn."""
     for chain in chains:
         for link in chain:
@@ -56,7 +56,7 @@ def walk(chains: Sequence[Chain]) -> Iterator[Link]:
             yield from walk(link.branches)
 
 
-def first_broken(chains: Sequence[Chain]) -> Link | None:
+def first_broken(chains: Sequence[Links]) -> Link | None:
     return next((link for link in walk(chains) if link.state is State.BROKEN), None)
 
 
@@ -65,11 +65,11 @@ class Explanation(msgspec.Struct, rename="camel"):
     """That of the first broken link, like `cause` and `fix`. None if nothing is broken."""
     cause: str
     fix: list[str]
-    chains: list[Chain]
+    chains: list[Links]
     not_seen: list[str]
 
     @classmethod
-    def of(cls, chains: list[Chain], not_seen: list[str]) -> "Explanation":
+    def of(cls, chains: list[Links], not_seen: list[str]) -> "Explanation":
         if broken := first_broken(chains):
             return cls(broken.reason, broken.cause, broken.fix, chains, not_seen)
         return cls(None, "", [], chains, not_seen)

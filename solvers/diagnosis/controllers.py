@@ -4,21 +4,19 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from solvers.diagnosis.chain import Link, State
-from solvers.diagnosis.progress import Progress
+from solvers.diagnosis.progress import ChallengeProgress
 from solvers.diagnosis.reader import Hidden, Reader
 from solvers.diagnosis.remedies import helm_upgrade
-from solvers.diagnosis.scene import PATIENCE, Scene
+from solvers.diagnosis.scene import Scene
 from solvers.diagnosis.terminal import age
 from solvers.kube import kinds
-from solvers.model import leader_notices
+from solvers.model import leader_notices, limits
 from solvers.model.challenge import INSTALL_LABEL, KEY_LABEL, Challenge, Source
 from solvers.model.reasons import Reason
 from solvers.model.resources import Lease
 
 USUAL_NAMESPACE = "acme-solver"
 _LEADERS = f"{INSTALL_LABEL},!{KEY_LABEL}"
-# The user's clock is not the controller's.
-_CLOCK_SKEW = 15.0
 
 
 class Install(NamedTuple):
@@ -26,7 +24,7 @@ class Install(NamedTuple):
     link: Link
 
 
-async def install_for(scene: Scene, challenge: Challenge, progress: Progress) -> Install:
+async def install_for(scene: Scene, challenge: Challenge, progress: ChallengeProgress) -> Install:
     asked = scene.options.lease_namespace
     leaders = await _leaders(scene.reader, asked)
     covering = [lease for lease in leaders or () if _covers(lease, challenge)]
@@ -44,7 +42,10 @@ async def install_for(scene: Scene, challenge: Challenge, progress: Progress) ->
         link.detail = "its leader Lease is not visible"
     elif progress.reason:
         link.detail = "it wrote the status, but has no leader Lease"
-        stalled = not progress.reason.is_fault and scene.now - challenge.created > PATIENCE
+        stalled = (
+            not progress.reason.is_fault
+            and scene.now - challenge.created > limits.STEP_OVERDUE_AFTER
+        )
         cause = f"{nobody} The status is its last word, unless it runs with --leader-elect=false."
         link.fail(Reason.NO_CONTROLLER, cause, State.BROKEN if stalled else State.WARNING)
     elif progress.message or progress.presented:
@@ -53,14 +54,14 @@ async def install_for(scene: Scene, challenge: Challenge, progress: Progress) ->
         link.fail(Reason.NO_CONTROLLER, cause, State.WARNING)
     elif rehearser:
         link.state, link.detail = State.WAITING, "only rehearses, and leaves this to cert-manager"
-        if scene.now - challenge.created > PATIENCE:
+        if scene.now - challenge.created > limits.STEP_OVERDUE_AFTER:
             cause = "acme-solver only rehearses, and cert-manager's solver has not taken this up."
             solve = helm_upgrade(rehearser.metadata.namespace, "rehearseOnly=false")
             link.fix = ["# Turn that on, or let acme-solver solve", solve]
             link.fail(Reason.NO_CONTROLLER, cause)
     elif leaders is not None:
         link.fail(Reason.NO_CONTROLLER, f"{nobody} Install one, or add to its watchNamespaces.")
-    elif (waited := scene.now - challenge.created) > PATIENCE:
+    elif (waited := scene.now - challenge.created) > limits.STEP_OVERDUE_AFTER:
         cause = f"No controller has touched this challenge in {age(waited)}. Ask the operator."
         link.fail(Reason.NO_CONTROLLER, cause)
     return Install(asked or USUAL_NAMESPACE, link)
@@ -70,12 +71,12 @@ def is_draining(lease: Lease) -> bool:
     return lease.metadata.annotations.get(leader_notices.DRAINING_ANNOTATION) == "true"
 
 
-def _passive_link(name: str, challenge: Challenge, progress: Progress, now: float) -> Link:
+def _passive_link(name: str, challenge: Challenge, progress: ChallengeProgress, now: float) -> Link:
     link = Link("Controller", name, State.WAITING, "draining")
     if challenge.held_by_cert_manager or progress.message or progress.presented:
         cause = "acme-solver is draining, and leaves this challenge to cert-manager's own solver."
         link.fail(Reason.DRAINING, cause, State.WARNING)
-    elif now - challenge.created > PATIENCE:
+    elif now - challenge.created > limits.STEP_OVERDUE_AFTER:
         cause = "acme-solver is draining, and cert-manager's own solver has not taken this up."
         link.fail(Reason.DRAINING, cause)
     return link
@@ -119,7 +120,7 @@ def _renewed(lease: Lease) -> float:
 
 
 def _is_held(lease: Lease, now: float) -> bool:
-    lasts = (lease.spec.lease_duration_seconds or 0) + _CLOCK_SKEW
+    lasts = (lease.spec.lease_duration_seconds or 0) + limits.USERS_CLOCK_SKEW
     return bool(lease.spec.holder_identity) and now - _renewed(lease) < lasts
 
 

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from solvers.diagnosis.chain import Chain, Link, State
-from solvers.diagnosis.progress import Progress
+from solvers.diagnosis.chain import Link, Links, State
+from solvers.diagnosis.progress import ChallengeProgress
 from solvers.diagnosis.scene import Scene
 from solvers.dns01 import challenge_name, placement
 from solvers.model.challenge import Challenge
@@ -14,8 +14,8 @@ from solvers.rules.provider_choice import read_choice, read_settings
 
 
 async def dns_links(
-    scene: Scene, challenge: Challenge, progress: Progress, issuer: Issuer
-) -> Chain:
+    scene: Scene, challenge: Challenge, progress: ChallengeProgress, issuer: Issuer
+) -> Links:
     """Raises `Fault` for a solver that cannot be understood."""
     settings = read_settings(challenge.solver_config, issuer, Settings("", ""))
     settings = replace(settings, nameservers=scene.options.nameservers or settings.nameservers)

@@ -9,9 +9,9 @@ from rich.text import Text
 from solvers.diagnosis.chain import (
     REHEARSED,
     UNTESTED,
-    Chain,
     Explanation,
     Link,
+    Links,
     State,
     first_broken,
 )
@@ -55,7 +55,7 @@ def draw(console: Console, explanation: Explanation) -> None:
             print_labelled(console, Text("  "), safe(cause, "dim"))
 
 
-def _rows(chain: Chain, ascii_only: bool) -> Iterator[tuple[str, Link, str]]:
+def _rows(chain: Links, ascii_only: bool) -> Iterator[tuple[str, Link, str]]:
     tee, corner, bar = ("|-", "`-", "| ") if ascii_only else ("├─", "╰─", "│ ")
     for link in chain:
         yield "", link, ""

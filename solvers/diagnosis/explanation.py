@@ -11,7 +11,7 @@ from prometheus_client import CollectorRegistry
 from solvers.clock import Clock
 from solvers.diagnosis import issuance
 from solvers.diagnosis.branch import caa_links, challenge_chain
-from solvers.diagnosis.chain import Chain, Explanation, Link, State, first_broken
+from solvers.diagnosis.chain import Explanation, Link, Links, State, first_broken
 from solvers.diagnosis.controllers import USUAL_NAMESPACE
 from solvers.diagnosis.forecast import rehearsal_links
 from solvers.diagnosis.reader import CERTIFICATE, Hidden, Reader
@@ -112,7 +112,7 @@ def _recency(obj: Any) -> tuple[float, int]:
     return obj.metadata.created, int(revision) if revision.isdecimal() and len(revision) < 10 else 0
 
 
-async def _chain(scene: Scene, subject: Subject) -> Chain:
+async def _chain(scene: Scene, subject: Subject) -> Links:
     meta = subject.object.metadata
     blanks = Blanks(meta.namespace, scene.options.lease_namespace or USUAL_NAMESPACE)
     if subject.kind is kinds.SOLVER_CHALLENGE:

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from solvers.clock import Clock
-from solvers.diagnosis.chain import Chain, Link, State
-from solvers.diagnosis.progress import Progress, pod_state
+from solvers.diagnosis.chain import Link, Links, State
+from solvers.diagnosis.progress import ChallengeProgress, pod_state
 from solvers.diagnosis.reader import Hidden
 from solvers.diagnosis.responder_links import bridge_links, responder_link, way_of
 from solvers.diagnosis.scene import Scene
@@ -14,6 +14,7 @@ from solvers.http01.objects import SOLVER_LABEL, challenge_path, route_host
 from solvers.http01.probe import SelfCheck
 from solvers.kube import kinds
 from solvers.kube.kinds import Kind
+from solvers.model import limits
 from solvers.model.challenge import Challenge, object_name
 from solvers.model.fields import list_at, text_at
 from solvers.model.http01_options import Detour, GatewayRouting, IngressRouting, read_settings
@@ -24,17 +25,15 @@ from solvers.model.ways import Way
 
 T = TypeVar("T", bound=Object)
 
-_PROBE_TIMEOUT = 4.0
-
 
 async def http_links(
-    scene: Scene, challenge: Challenge, progress: Progress, issuer: Issuer, install: str
-) -> Chain:
+    scene: Scene, challenge: Challenge, progress: ChallengeProgress, issuer: Issuer, install: str
+) -> Links:
     """Raises `Fault` for a solver that cannot be understood. `install` is empty if unknown."""
     settings = read_settings(challenge.solver_config, issuer.options)
     routing = settings.routing
     way = routing and await way_of(scene.reader, install, challenge, progress, settings)
-    chain: Chain = []
+    chain: Links = []
     if way is Way.POD:
         chain += await _owned(scene, challenge, kinds.POD, lambda pod: _pod_link(pod, scene.now))
         chain += await _owned(scene, challenge, kinds.SERVICE, _service_link)
@@ -65,7 +64,7 @@ async def http_links(
     return [*chain, probe]
 
 
-async def _bridge(scene: Scene, namespace: str) -> Chain:
+async def _bridge(scene: Scene, namespace: str) -> Links:
     missing = Link("Service", "to the responder", State.WAITING, "not created")
     try:
         return await bridge_links(scene.reader, namespace) or [missing]
@@ -75,7 +74,7 @@ async def _bridge(scene: Scene, namespace: str) -> Chain:
 
 async def _owned(
     scene: Scene, challenge: Challenge, kind: Kind[T], describe: Callable[[T], Link]
-) -> Chain:
+) -> Links:
     name = object_name(challenge.key)
     try:
         listed = await scene.reader.list(kind, challenge.namespace, f"{SOLVER_LABEL}=true")
@@ -137,7 +136,7 @@ async def _probe(scene: Scene, challenge: Challenge, link: Link, settled: bool) 
     """Straight at the name as the CA will go: an issuer's detour works only in the cluster."""
     plain = [server for server in scene.options.nameservers if not server.startswith("https://")]
     try:
-        check = SelfCheck(Clock(), plain, timeout=_PROBE_TIMEOUT)
+        check = SelfCheck(Clock(), plain, timeout=limits.EXPLAIN_PROBE_TIMEOUT)
         await check.run(challenge.dns_name, challenge.token, challenge.answer, Detour())
     except CheckFailed as failure:
         link.detail = "fails from here"

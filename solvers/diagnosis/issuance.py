@@ -8,9 +8,10 @@ from typing import NamedTuple
 from solvers.diagnosis.chain import Link, State
 from solvers.diagnosis.reader import ISSUERS, Hidden, Reader
 from solvers.diagnosis.remedies import quoted
-from solvers.diagnosis.scene import PATIENCE, Scene
+from solvers.diagnosis.scene import Scene
 from solvers.diagnosis.subjects import names_in
 from solvers.diagnosis.terminal import age
+from solvers.model import limits
 from solvers.model.fields import condition_in, dig, list_at, text_at
 from solvers.model.reasons import Reason
 from solvers.model.resources import Untyped
@@ -94,7 +95,7 @@ def certificate_link(certificate: Untyped, has_request: bool, now: float) -> Lin
             link.detail = "being renewed"
         else:
             link.state, link.detail = State.OK, f"valid until {text_at(status, 'notAfter')}"
-    elif not (status or has_request) and now - meta.created > PATIENCE:
+    elif not (status or has_request) and now - meta.created > limits.STEP_OVERDUE_AFTER:
         link.fail(Reason.NO_CONTROLLER, _SILENT.format(age(now - meta.created)))
     if issuing.status == "True" and not has_request:
         _fail_if_stalled(link, certificate, "made no CertificateRequest", now)
@@ -124,7 +125,7 @@ def request_link(
             _fail_if_stalled(link, request, "made no Order", now)
     else:
         link.state, link.detail = State.WAITING, "waiting for approval"
-        if (waited := now - request.metadata.created) > PATIENCE:
+        if (waited := now - request.metadata.created) > limits.STEP_OVERDUE_AFTER:
             link.fail(Reason.REQUEST_NOT_APPROVED, f"No approver has ruled on it in {age(waited)}.")
     return link
 
@@ -145,7 +146,7 @@ async def order_link(
         _fail_if_stalled(link, order, "not finalized it", now)
     elif not challenges and (cause := await _no_solver(scene, order, issuer, challenges == 0)):
         link.fail(Reason.NO_MATCHING_SOLVER, cause)
-    elif challenges == 0 and waited > PATIENCE and state in ("", "pending"):
+    elif challenges == 0 and waited > limits.STEP_OVERDUE_AFTER and state in ("", "pending"):
         if order.status.get("url"):
             cause = f"cert-manager has made no Challenge in {age(waited)}. Its log says why."
             link.fail(Reason.NO_CONTROLLER, cause)
@@ -178,7 +179,7 @@ async def _no_solver(scene: Scene, order: Untyped, issuer: Untyped | None, has_n
     has_offers = any(
         list_at(each, "challenges") for each in list_at(order.status, "authorizations")
     )
-    if has_none and has_offers and scene.now - order.metadata.created > PATIENCE:
+    if has_none and has_offers and scene.now - order.metadata.created > limits.STEP_OVERDUE_AFTER:
         return (
             f"cert-manager has made no Challenge, most likely since no solver of {whose} fits "
             f"{which}. You may not read that issuer.{advice}"
@@ -189,7 +190,7 @@ async def _no_solver(scene: Scene, order: Untyped, issuer: Untyped | None, has_n
 def _fail_if_stalled(link: Link, obj: Untyped, omission: str, now: float) -> None:
     """For a step that cert-manager takes at once when nothing is wrong."""
     writes = [entry.time.timestamp() for entry in obj.metadata.managed_fields if entry.time]
-    if (waited := now - max(writes, default=obj.metadata.created)) > PATIENCE:
+    if (waited := now - max(writes, default=obj.metadata.created)) > limits.STEP_OVERDUE_AFTER:
         link.fail(
             Reason.NO_CONTROLLER,
             f"cert-manager has {omission} in {age(waited)}. It is not running, or is refused: "

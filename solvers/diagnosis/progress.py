@@ -15,7 +15,7 @@ _FAILURES = {
 }
 
 
-class Progress(NamedTuple):
+class ChallengeProgress(NamedTuple):
     stage: str
     """A `Stage`, or the final state."""
     reason: Reason | None
@@ -28,7 +28,7 @@ class Progress(NamedTuple):
         return self.reason if self.reason and self.reason.is_fault else None
 
 
-def progress_of(challenge: Challenge, now: float) -> Progress:
+def progress_of(challenge: Challenge, now: float) -> ChallengeProgress:
     status, shown = challenge.status, shown_in(challenge)
     reason, message = (shown.reason, shown.message) if shown else (None, status.reason)
     stage: str = Stage.PRESENTING if status.processing else Stage.QUEUED
@@ -42,7 +42,7 @@ def progress_of(challenge: Challenge, now: float) -> Progress:
             reason = _FAILURES[Verdict(status.state)]
     elif challenge.deleting:
         stage = Stage.CLEANING
-    return Progress(str(stage), reason, message, is_presented(challenge))
+    return ChallengeProgress(str(stage), reason, message, is_presented(challenge))
 
 
 def pod_state(pod: Pod) -> str:

@@ -19,11 +19,6 @@ from solvers.model.resources import Untyped
 from solvers.model.text import printable
 from solvers.rules.rehearsal.plan import names_of, times_of
 
-# Enough to keep the controller busy, and few enough to delete at once on Ctrl-C.
-_OPEN_AT_ONCE = 100
-_POLL = 0.5
-# A controller writes a status within seconds, or after a standby's takeover or a slow CA.
-_SILENT_FOR = 30.0
 _MISSING_CRD = (
     "The cluster has no Rehearsal resource. Install acme-solver, or after an upgrade run: "
     "kubectl apply --server-side --force-conflicts -f manifests/chart/crds"
@@ -76,12 +71,12 @@ class Rehearsing:
         try:
             while waiting or self._open:
                 show(self._done)
-                count = min(len(waiting), _OPEN_AT_ONCE - len(self._open))
+                count = min(len(waiting), limits.REHEARSALS_OPEN_AT_ONCE - len(self._open))
                 asking = asyncio.gather(*(self._ask(waiting.popleft()) for _ in range(count)))
                 # One that is cancelled on its way would be made all the same.
                 await asyncio.shield(asking)
                 if self._open:
-                    await self._clock.sleep(_POLL)
+                    await self._clock.sleep(limits.VERDICT_POLL)
                     await self._collect()
         finally:
             if asking:
@@ -119,7 +114,10 @@ class Rehearsing:
             kinds.REHEARSAL, self._scope, f"{COMMAND_LABEL}={self._label}"
         )
         current, now = {each.metadata.uid: each for each in listed}, self._clock.monotonic()
-        stalled = now - self._heard_at > self._patience + limits.LONGEST_TRIAL + _SILENT_FOR
+        stalled = (
+            now - self._heard_at
+            > self._patience + limits.LONGEST_TRIAL + limits.REHEARSAL_UNANSWERED_AFTER
+        )
         ended = []
         for uid, (certificate, _, since) in self._open.items():
             meta, found = certificate.metadata, current.get(uid)
@@ -128,7 +126,9 @@ class Rehearsing:
             elif found.finished:
                 self._done.append(Renewal.of(meta.namespace, meta.name, found.status))
                 self._heard_at = now
-            elif stalled or (not found.status.reason and now - since > _SILENT_FOR):
+            elif stalled or (
+                not found.status.reason and now - since > limits.REHEARSAL_UNANSWERED_AFTER
+            ):
                 self._silent.add(meta.namespace)
                 self._unanswered(certificate)
             else:

@@ -8,7 +8,7 @@ import shlex
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from solvers.diagnosis.chain import Chain, State, walk
+from solvers.diagnosis.chain import Links, State, walk
 from solvers.model.reasons import Reason
 from solvers.model.text import printable
 
@@ -297,7 +297,7 @@ class Blanks:
     url: str = "URL"
 
 
-def add_fixes(chain: Chain, blanks: Blanks) -> None:
+def add_fixes(chain: Links, blanks: Blanks) -> None:
     """Give a fix to each faulty link that has none yet."""
     for link in walk([chain]):
         if link.reason in REMEDIES and link.state is not State.OK and not link.fix:

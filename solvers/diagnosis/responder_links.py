@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from solvers.diagnosis.chain import Chain, Link, State
-from solvers.diagnosis.progress import Progress
+from solvers.diagnosis.chain import Link, Links, State
+from solvers.diagnosis.progress import ChallengeProgress
 from solvers.diagnosis.reader import Hidden, Reader
 from solvers.http01.bridge_objects import SERVICE_NAME_LABEL, is_bridge, replicas_in
 from solvers.http01.objects import SOLVER_LABEL
@@ -41,7 +41,7 @@ class Traces:
         }
 
     def way_of(
-        self, challenge: Challenge, progress: Progress, asked: Way | None = None
+        self, challenge: Challenge, progress: ChallengeProgress, asked: Way | None = None
     ) -> Way | None:
         """From its journal. A tenant cannot read that, and goes by what it can see."""
         if challenge.type is not Type.HTTP01 or challenge.finished:
@@ -71,7 +71,11 @@ def _is_bridge(service: Object) -> bool:
 
 
 async def way_of(
-    reader: Reader, install: str, challenge: Challenge, progress: Progress, settings: Http01Settings
+    reader: Reader,
+    install: str,
+    challenge: Challenge,
+    progress: ChallengeProgress,
+    settings: Http01Settings,
 ) -> Way:
     found: dict[Kind[Any], Iterable[Any]] = {}
     with suppress(Hidden):
@@ -97,7 +101,7 @@ async def responder_link(reader: Reader, install: str, way: Way) -> Link:
     return link
 
 
-async def bridge_links(reader: Reader, namespace: str) -> Chain:
+async def bridge_links(reader: Reader, namespace: str) -> Links:
     """Raises `Hidden`."""
     return [
         Link("Service", each.metadata.name, State.OK, "leads to the responder")

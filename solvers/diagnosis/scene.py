@@ -7,8 +7,6 @@ from solvers.diagnosis.caa import Caa
 from solvers.diagnosis.reader import Reader
 from solvers.dns01 import Engine
 
-# How long cert-manager or the controller may take over a step before that counts as a fault.
-PATIENCE = 60.0
 _LOOKUPS_AT_ONCE = 16
 
 

@@ -207,6 +207,23 @@ FIRST_REHEARSAL_REPEAT = 600.0
 # Between two writes for one Certificate, when the first was refused or undone. It doubles too.
 FIRST_SCHEDULE_RETRY = 10.0
 
+# The commands
+
+# How long cert-manager or the controller may take over a step before that counts as a fault.
+STEP_OVERDUE_AFTER = 60.0
+# The user's clock is not the controller's.
+USERS_CLOCK_SKEW = 15.0
+# Certificates are not watched: what makes one stuck is mostly time going by.
+CERTIFICATES_REREAD = 30.0
+# Someone is waiting for the report.
+EXPLAIN_PROBE_TIMEOUT = 4.0
+# Enough to keep the controller busy, and few enough to delete at once on Ctrl-C.
+REHEARSALS_OPEN_AT_ONCE = 100
+# One list brings them all, and a free place is filled only then.
+VERDICT_POLL = 0.5
+# A controller writes a status within seconds, or after a standby's takeover or a slow CA.
+REHEARSAL_UNANSWERED_AFTER = 30.0
+
 # Calls to the CA
 
 # Let's Encrypt allows a burst of ten requests for a nonce. Two are kept for namespaces with none.

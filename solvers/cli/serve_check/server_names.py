@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from providers.net.names import server_addresses
 from solvers.clock import Clock
-from solvers.diagnosis.chain import Chain, Link, State
+from solvers.diagnosis.chain import Link, Links, State
 from solvers.http01.listener import Listener
 from solvers.http01.probe import SelfCheck
 from solvers.http01.responder import HostCheck, Responder
@@ -54,7 +54,7 @@ class Installation:
     is_running: bool
 
 
-async def name_links(installation: Installation, name: str) -> Chain:
+async def name_links(installation: Installation, name: str) -> Links:
     """One method that works is enough, so the other's fault is then only a warning."""
     domain = name.removeprefix("*.")
     client_link, clients = await _clients(installation, domain)

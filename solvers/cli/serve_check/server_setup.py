@@ -14,7 +14,7 @@ from prometheus_client import CollectorRegistry
 from providers import ProviderError, TxtRecord
 from solvers.cli.serve_check.server_names import Installation, name_links
 from solvers.clock import Clock
-from solvers.diagnosis.chain import Chain, Link, State
+from solvers.diagnosis.chain import Link, Links, State
 from solvers.model import limits
 from solvers.model.dns_names import PREFIX, text_of
 from solvers.model.reasons import Fault, Reason
@@ -33,7 +33,7 @@ def config_link(error: SetupError | None, name: str = "") -> Link:
     return link.fail(Reason.INVALID_SETTING, str(error)) if error else link
 
 
-async def check_server(config: ServerConfig, name: str | None) -> list[Chain]:
+async def check_server(config: ServerConfig, name: str | None) -> list[Links]:
     file = str(config.file.path) if config.file else "defaults"
     async with AsyncExitStack() as stack:
         try:

@@ -13,7 +13,7 @@ from prometheus_client import CollectorRegistry
 from providers.errors import ProviderError
 from providers.host.runtime import Client
 from solvers.clock import Clock
-from solvers.diagnosis.chain import Chain, Link, State, untested
+from solvers.diagnosis.chain import Link, Links, State, untested
 from solvers.diagnosis.preflight.identity import Identity, Right
 from solvers.diagnosis.preflight.secret_links import secret_link
 from solvers.diagnosis.reader import Hidden
@@ -76,7 +76,7 @@ class DnsCheck:
         cert_manager_annotations: Mapping[str, str],
         offline: bool = False,
     ) -> None:
-        self.gaps: Chain = []
+        self.gaps: Links = []
         """What was not tested."""
         self._offline = offline
         self._identity, self._settings = identity, settings
@@ -95,7 +95,7 @@ class DnsCheck:
 
     async def links(
         self, head: Link, challenge: Challenge, issuer: Issuer, names: Sequence[str]
-    ) -> Chain:
+    ) -> Links:
         """Raises `Fault` for a fault of the solver itself."""
         block, check = challenge.solver_config, challenge.wait_instead_of_check is None
         choice = read_choice(block, issuer)
@@ -126,7 +126,7 @@ class DnsCheck:
 
     async def _provider_links(
         self, choice: Choice, values: SecretValues, settings: Dns01Settings, names: Sequence[str]
-    ) -> Chain:
+    ) -> Links:
         link = Link("Provider", choice.provider, State.OK, "takes these settings")
         try:
             client = await self._clients.open(choice, values)
@@ -164,7 +164,7 @@ class DnsCheck:
 
     async def _credential_links(
         self, choice: Choice, client: Client, settings: Dns01Settings, names: Sequence[str]
-    ) -> Chain:
+    ) -> Links:
         """Removes a value that does not exist, which needs the credentials and changes nothing."""
         samples = list({".".join(name.split(".")[-2:]): name for name in names}.values())
         if len(samples) > _DOMAINS_TRIED:
@@ -201,7 +201,7 @@ class DnsCheck:
 
     async def _delegation_links(
         self, client: Client, settings: Dns01Settings, names: Sequence[str]
-    ) -> Chain:
+    ) -> Links:
         """A service such as acme-dns needs an account and a CNAME for each name."""
         account, links = self._engine.account(client.name, client), []
         try:
@@ -255,7 +255,7 @@ class DnsCheck:
         unknown = "One that comes from the node or from the cloud's side cannot be seen from here."
         return link.fail(Reason.CREDENTIALS_REFUSED, cause + unknown, State.WARNING)
 
-    async def _token_links(self, namespace: str, name: str) -> Chain:
+    async def _token_links(self, namespace: str, name: str) -> Links:
         identity = self._identity
         role = quoted(f"acme-solver-token-{name}")
         fix = [
@@ -275,7 +275,7 @@ class DnsCheck:
             links.append(Link("ServiceAccount", f"{namespace}/{name}", State.UNSEEN))
         return links
 
-    async def _webhook_links(self, choice: Choice) -> Chain:
+    async def _webhook_links(self, choice: Choice) -> Links:
         identity, group = self._identity, choice.webhook_group
         link = Link("Webhook", f"{choice.provider}.{group}", State.OK, "is served")
         try:

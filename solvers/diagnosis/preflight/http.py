@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from solvers.diagnosis.chain import Chain, Link, State, walk
+from solvers.diagnosis.chain import Link, Links, State, walk
 from solvers.diagnosis.preflight.pod_prospects import policy_faults, start_faults
 from solvers.diagnosis.preflight.stand_in import EXAMPLE_HOST, stand_in
 from solvers.diagnosis.reader import Hidden, Reader
@@ -50,7 +50,7 @@ class HttpCheck:
         issuer: Issuer,
         hosts: Mapping[str, str],
         blanks: Blanks,
-    ) -> Chain:
+    ) -> Links:
         """`hosts` has a name for each namespace. Raises `Fault` for a fault of the solver."""
         settings = read_settings(challenge.solver_config, issuer.options)
         if (routing := settings.routing) is None:
@@ -102,7 +102,7 @@ class HttpCheck:
 
     async def _dry_runs(
         self, way: Way, blueprint: Blueprint, routing: IngressRouting | GatewayRouting
-    ) -> Chain:
+    ) -> Links:
         name, namespace = object_name(blueprint.challenge.key), blueprint.challenge.namespace
         # The controller's second try, after a refused CPU limit, node port or Exact path.
         modest = Http01Entry(exact_path_refused=True, node_port_refused=True, cpu_rationed=True)
@@ -135,7 +135,7 @@ class HttpCheck:
             links.append(await self._dry_run(kinds.INGRESS, *ingresses))
         return links
 
-    async def _missing_gateways(self, routing: GatewayRouting, namespace: str) -> Chain:
+    async def _missing_gateways(self, routing: GatewayRouting, namespace: str) -> Links:
         links = []
         for where, name in routes.gateways_in(routing.parent_refs, namespace):
             with suppress(Hidden):

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from solvers.diagnosis.chain import Chain, Link, State
+from solvers.diagnosis.chain import Link, Links, State
 from solvers.diagnosis.reader import Hidden, Reader
 from solvers.diagnosis.remedies import quoted
 from solvers.http01.objects import PORT, SOLVER_LABEL
@@ -20,7 +20,7 @@ _POLICY = Kind("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies", Untyp
 _PASSING_TAINTS = "node.kubernetes.io/"
 
 
-async def start_faults(reader: Reader, namespace: str, spec: object) -> Chain:
+async def start_faults(reader: Reader, namespace: str, spec: object) -> Links:
     """`spec` is the pod's."""
     links = []
     with suppress(Hidden):
@@ -59,7 +59,7 @@ def why_no_node(spec: object, nodes: list[Untyped]) -> str:
     return ""
 
 
-async def policy_faults(reader: Reader, pod: Untyped) -> Chain:
+async def policy_faults(reader: Reader, pod: Untyped) -> Links:
     namespace = pod.metadata.namespace
     try:
         link = policy_link(await reader.list(_POLICY, namespace), pod.metadata.labels, namespace)

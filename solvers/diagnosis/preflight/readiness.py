@@ -10,7 +10,7 @@ import msgspec
 from solvers.acme.registration import connect, read_key
 from solvers.acme.wire import HttpsWire
 from solvers.clock import Clock
-from solvers.diagnosis.chain import Chain, Explanation, Link, State, first_broken, untested
+from solvers.diagnosis.chain import Explanation, Link, Links, State, first_broken, untested
 from solvers.diagnosis.controllers import leading_leases
 from solvers.diagnosis.issuance import GROUP, issuer_in, kubectl_reference
 from solvers.diagnosis.preflight.cert_manager import cert_manager_links, find_cert_manager
@@ -73,7 +73,7 @@ async def check(
         survey = _Survey(identity, settings, certificates, HttpCheck(reader, settings), dns)
         turns = asyncio.Semaphore(_ISSUERS_AT_ONCE)
 
-        async def chain_of(issuer: Untyped) -> Chain:
+        async def chain_of(issuer: Untyped) -> Links:
             async with turns:
                 return await survey.issuer_chain(issuer)
 
@@ -116,7 +116,7 @@ class _Survey:
     http: HttpCheck
     dns: DnsCheck
 
-    async def issuer_chain(self, obj: Untyped) -> Chain:
+    async def issuer_chain(self, obj: Untyped) -> Links:
         meta = obj.metadata
         kind = "Issuer" if meta.namespace else "ClusterIssuer"
         namespace = meta.namespace or self.settings.cluster_resource_namespace
@@ -169,9 +169,9 @@ class _Survey:
 
     async def _solver_branch(
         self, number: int, solver: Any, uses: list[_Use], issuer: Issuer, blanks: Blanks
-    ) -> Chain:
+    ) -> Links:
         head = Link("Solver", f"spec.acme.solvers[{number}]", State.OK)
-        links: Chain = []
+        links: Links = []
         try:
             challenge = stand_in(_type_of(solver), solver, issuer.resource_namespace)
             if acme := issuer.object and issuer.object.spec.acme:

@@ -292,7 +292,7 @@ async def test_a_challenge_that_a_drain_leaves_to_nobody_is_named(
     order = await issuer.order()
     assert (await explain(order.name)).reason is None
 
-    monkeypatch.setattr("solvers.diagnosis.controllers.PATIENCE", -5)
+    monkeypatch.setattr("solvers.model.limits.STEP_OVERDUE_AFTER", -5)
     assert (await explain(order.name)).reason == "Draining"
 
 
