@@ -8,7 +8,9 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import padding, rsa
 
+from solvers.acme import thumbprints
 from solvers.model import limits
+from solvers.model.text import base64url
 
 
 class AccountKey:
@@ -36,20 +38,13 @@ class AccountKey:
 
     @property
     def thumbprint(self) -> str:
-        """RFC 7638."""
-        numbers = self._key.public_key().public_numbers()
-        e, n = (_encode(x.to_bytes((x.bit_length() + 7) // 8)) for x in (numbers.e, numbers.n))
-        return _encode(hashlib.sha256(msgspec.json.encode({"e": e, "kty": "RSA", "n": n})).digest())
+        return thumbprints.of_public_key(self._key.public_key())
 
     def sign(self, account_url: str, url: str, nonce: str, payload: bytes) -> bytes:
         header = {"alg": "RS256", "kid": account_url, "nonce": nonce, "url": url}
-        protected, body = _encode(msgspec.json.encode(header)), _encode(payload)
+        protected, body = base64url(msgspec.json.encode(header)), base64url(payload)
         signed = f"{protected}.{body}".encode()
-        signature = _encode(self._key.sign(signed, padding.PKCS1v15(), hashes.SHA256()))
+        signature = base64url(self._key.sign(signed, padding.PKCS1v15(), hashes.SHA256()))
         return msgspec.json.encode(
             {"protected": protected, "payload": body, "signature": signature}
         )
-
-
-def _encode(data: bytes) -> str:
-    return base64.urlsafe_b64encode(data).rstrip(b"=").decode()

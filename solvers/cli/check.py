@@ -6,15 +6,9 @@ import click
 from click.core import ParameterSource
 
 from solvers.cli.controller_flags import build_settings, controller_options
-from solvers.cli.inspection import (
-    CannotLook,
-    context_option,
-    inspect,
-    kubeconfig_option,
-    output_option,
-    report,
-)
+from solvers.cli.inspection import CannotLook, context_option, inspect, kubeconfig_option, report
 from solvers.cli.options import option
+from solvers.cli.output import output_option
 from solvers.model.text import printable
 
 if TYPE_CHECKING:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, TypeVar
 import click
 
 from solvers.cli.options import F, option
+from solvers.cli.output import output_option, print_json
 
 if TYPE_CHECKING:
     from solvers.diagnosis.chain import Explanation
@@ -26,13 +27,6 @@ kubeconfig_option = option(
     "--kubeconfig", type=click.Path(), help="Default: $KUBECONFIG or ~/.kube/config."
 )
 context_option = option("--context", metavar="NAME", help="The kubeconfig context to use.")
-output_option = option(
-    "-o",
-    "--output",
-    type=click.Choice(["text", "json"]),
-    default="text",
-    help="Form of the report.",
-)
 
 
 def kubectl_options(command: F) -> F:
@@ -87,12 +81,3 @@ def report(explanation: "Explanation", output: str, *, may_fail: bool = True) ->
         draw(open_console(), explanation)
     if explanation.reason and may_fail:
         raise click.exceptions.Exit(_BROKEN)
-
-
-def print_json(data: object) -> None:
-    import json
-
-    import msgspec
-
-    # The standard encoder escapes everything outside ASCII, terminal controls included.
-    click.echo(json.dumps(msgspec.to_builtins(data), indent=2))

@@ -19,7 +19,6 @@ def option(*names: str, **settings: Any) -> Callable[[F], F]:
 def log_options(command: F) -> F:
     levels = click.Choice(["debug", "info", "warning", "error"], case_sensitive=False)
     formats = click.Choice(["text", "json"], case_sensitive=False)
-    command = option("--log-level", type=levels, default="info", help="Least level logged.")(
-        command
-    )
-    return option("--log-format", type=formats, default="text", help="Form of log lines.")(command)
+    level = option("--log-level", type=levels, default="info", help="Least level logged.")
+    form = option("--log-format", type=formats, default="text", help="Form of log lines.")
+    return form(level(command))

@@ -1,7 +1,6 @@
 """`acme-solver providers`: list what is installed, start a plugin, try a config for real."""
 
 import asyncio
-import json
 import logging
 import re
 import textwrap
@@ -18,6 +17,7 @@ from providers.host import registry
 from providers.host.binding import fields
 from providers.host.runtime import Runtime
 from solvers.cli.options import option
+from solvers.cli.output import print_json, print_table
 from solvers.model import limits
 from solvers.model.text import printable
 
@@ -51,9 +51,9 @@ def list_providers(names: tuple[str, ...], as_json: bool) -> None:
     unopened = [] if names else [entry for entry in entries if entry.in_family]
     rows = asyncio.run(_describe([entry for entry in entries if entry not in unopened]))
     if as_json:
-        click.echo(json.dumps(rows + [_identify(entry) for entry in unopened], indent=2))
+        print_json(rows + [_identify(entry) for entry in unopened])
     else:
-        _print_table(rows, [entry.name for entry in unopened])
+        _print_providers(rows, [entry.name for entry in unopened])
     if names and any("error" in row for row in rows):
         raise click.exceptions.Exit(1)
 
@@ -76,16 +76,14 @@ def _identify(entry: registry.Installed) -> dict[str, Any]:
     return {"name": entry.name, "package": entry.package, "builtin": entry.builtin}
 
 
-def _print_table(rows: list[dict[str, Any]], others: list[str]) -> None:
+def _print_providers(rows: list[dict[str, Any]], others: list[str]) -> None:
     table = [("NAME", "FROM", "SETTINGS ([optional], *secret)")]
     for row in rows:
         source = "built-in" if row["builtin"] else row["package"]
         settings = " ".join(_spell(**field) for field in row.get("settings", ()))
         details = f"BROKEN: {row['error']}" if "error" in row else settings
         table.append((printable(row["name"]), printable(source), printable(details, 2000)))
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for name, source, details in table:
-        click.echo(f"{name:{widths[0]}}  {source:{widths[1]}}  {details}".rstrip())
+    print_table(table)
     if others:
         click.echo("\nAlso these; `acme-solver providers list NAME` shows the settings of one:")
         click.echo(textwrap.fill(" ".join(others), 100, break_on_hyphens=False))

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from solvers.cli.inspection import CannotLook, inspect, kubectl_options, print_json
+from solvers.cli.inspection import CannotLook, inspect, kubectl_options
 from solvers.cli.options import option
+from solvers.cli.output import print_json
 from solvers.model import limits
 from solvers.model.text import parse_seconds
 

@@ -77,11 +77,7 @@ def command(context: click.Context, /, config: Path | None, **flags: object) -> 
 
 async def _serve(config: ServerConfig, read_again: Callable[[], ServerConfig]) -> None:
     stop, hang_up = asyncio.Event(), asyncio.Event()
-    for number, event in {
-        signal.SIGTERM: stop,
-        signal.SIGINT: stop,
-        signal.SIGHUP: hang_up,
-    }.items():
+    for number, event in ((signal.SIGTERM, stop), (signal.SIGINT, stop), (signal.SIGHUP, hang_up)):
         asyncio.get_running_loop().add_signal_handler(number, event.set)
     open_files.raise_limit()
     # Starting makes many objects and no garbage.
@@ -154,10 +150,15 @@ Ready."""
 @click.argument("key_file", type=FILE)
 def thumbprint(key_file: Path) -> None:
     """Print the thumbprint of an ACME account's key."""
-    from solvers.standalone.thumbprint import of_key_file
+    from solvers.acme.thumbprints import of_saved_key
 
-    with explaining_errors():
-        click.echo(of_key_file(key_file))
+    try:
+        thumbprint = of_saved_key(key_file.read_bytes())
+    except OSError as error:
+        raise click.ClickException(f"Cannot read {key_file}: {error.strerror}.") from None
+    except ValueError as error:
+        raise click.ClickException(f"{key_file} {error}.") from None
+    click.echo(thumbprint)
 
 
 for subcommand in (check, clients, backup, move):

@@ -1,14 +1,13 @@
 """`acme-solver serve clients`: the API's credentials."""
 
-import json
 from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
-from solvers.cli.inspection import output_option
 from solvers.cli.options import F, option
+from solvers.cli.output import output_option, print_json, print_table
 from solvers.cli.serve_context import (
     FILE,
     explaining_errors,
@@ -130,15 +129,13 @@ def list_clients(output: str, **where: Any) -> None:
     config = server_config(**where)
     listed = with_store(config, lambda store: _describe(store, config))
     if output == "json":
-        click.echo(json.dumps(listed, indent=2))
+        print_json(listed)
         return
     rows = [("NAME", "DOMAINS", "TARGETS", "CREATED", "LAST USED")]
     for one in listed:
         scope = _cell(one["domains"]), _cell(one["targets"])
         rows.append((one["name"], *scope, one["created"] or "in config", one["lastUsed"] or "-"))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+    print_table(rows)
 
 
 @clients.command()
@@ -209,9 +206,9 @@ def _homes(config: ServerConfig, domains: Iterable[str]) -> dict[str, str]:
 def _print_credential(name: str, password: str, homes: dict[str, str] | None, output: str) -> None:
     if homes:
         accounts = {domain: account(name, password, home) for domain, home in homes.items()}
-        click.echo(json.dumps(accounts, indent=2))
+        print_json(accounts)
     elif output == "json":
-        click.echo(json.dumps({"username": name, "password": password}, indent=2))
+        print_json({"username": name, "password": password})
     else:
         click.echo(f"{name}:{password}")
 

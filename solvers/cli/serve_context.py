@@ -25,6 +25,9 @@ def explaining_errors() -> Iterator[None]:
         yield
     except SetupError as error:
         raise click.ClickException(str(error)) from None
+    except BrokenPipeError:
+        # As after `| head`. click ends quietly.
+        raise
     except OSError as error:
         raise click.ClickException(f"Cannot use the state folder: {error}.") from None
 

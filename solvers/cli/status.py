@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from solvers.cli.inspection import inspect, kubectl_options, print_json
+from solvers.cli.inspection import inspect, kubectl_options
 from solvers.cli.options import option
+from solvers.cli.output import print_json
 
 if TYPE_CHECKING:
     from solvers.diagnosis.board import Board

@@ -1,5 +1,7 @@
 """Turning other people's text into values, and into text that is safe to show."""
 
+import base64
+import hashlib
 import math
 import re
 from datetime import UTC, datetime
@@ -47,6 +49,16 @@ def parse_boolean(text: str) -> bool:
 def timestamp(seconds: float) -> str:
     """RFC 3339 in UTC, to the second."""
     return datetime.fromtimestamp(int(seconds), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def base64url(data: bytes) -> str:
+    """Without padding, as ACME has it."""
+    return base64.urlsafe_b64encode(data).rstrip(b"=").decode()
+
+
+def digest_of(text: str) -> str:
+    """The SHA-256 of a key authorization or of a key, as ACME spells it."""
+    return base64url(hashlib.sha256(text.encode()).digest())
 
 
 def printable(text: str, limit: int = 400) -> str:

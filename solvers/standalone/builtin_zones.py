@@ -25,9 +25,7 @@ class BuiltinZones:
 
     def holding(self, name: str) -> ZoneEntry | None:
         """None also where a provider's zone is the closer one."""
-        while name and name not in self._all:
-            name = name.partition(".")[2]
-        zone = self._all.get(name)
+        zone = identifiers.closest_zone(name, self._all)
         return zone if zone and zone.builtin else None
 
     def first(self) -> str:

@@ -10,16 +10,16 @@ import msgspec
 import structlog
 from aiohttp.web_request import BaseRequest
 from aiohttp.web_response import Response
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from solvers.http01.listener import Listener, LogLimit
 from solvers.model import limits, name_patterns
-from solvers.model.text import printable
+from solvers.model.text import digest_of, printable
 from solvers.net.tenant import TENANT
 from solvers.standalone import acme_dns_api, identifiers
 from solvers.standalone.api_messages import checked, decode, json_reply, read_body
 from solvers.standalone.errors import Refused
 from solvers.standalone.health import StoreHealth
-from solvers.standalone.metrics import CONTENT_TYPE
 from solvers.standalone.permissions import ApiClient
 from solvers.standalone.services import Lasting, Services
 from solvers.standalone.store import Answer, AnswerKind, StoreFailed
@@ -150,7 +150,8 @@ class ClientApi:
 
     async def _show_metrics(self, request: BaseRequest, services: Services) -> Response:
         await _authenticate(request, services, reads=True)
-        return Response(body=self._lasting.metrics.render(), headers={"Content-Type": CONTENT_TYPE})
+        body = generate_latest(self._lasting.metrics.registry)
+        return Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     async def _show_health(self, _request: BaseRequest, _services: Services) -> Response:
         await self._health.require()
@@ -226,5 +227,5 @@ def _record_of(message: _Message) -> tuple[str, str]:
     if message.domain and message.key_auth:
         domain = message.domain.strip().removeprefix("*.")
         name = name_patterns.dns_name(f"{identifiers.CHALLENGE_LABEL}.{domain}")
-        return name, identifiers.digest_of(message.key_auth)
+        return name, digest_of(message.key_auth)
     raise ValueError("Send fqdn and value, or domain and keyAuth")

@@ -167,14 +167,18 @@ class HookClient:
                 return http.client.HTTPConnection(
                     self._url.netloc, timeout=limits.HOOK_CONNECT_TIMEOUT
                 )
-            trust = ssl.create_default_context(cafile=self._ca_file)
+            # Imported late: a hook runs twice for each name, and mostly calls its own host.
+            from providers.net import tls
+
+            trust = tls.trusting(self._ca_file.read_bytes() if self._ca_file else None)
             return http.client.HTTPSConnection(
                 self._url.netloc, timeout=limits.HOOK_CONNECT_TIMEOUT, context=trust
             )
         except http.client.InvalidURL as error:
             raise SetupError(f"--api-url: {error}.") from None
-        except OSError as error:
-            raise SetupError(f"Cannot load {self._ca_file}: {error.strerror}.") from None
+        except (OSError, ValueError) as error:
+            cause = getattr(error, "strerror", error)
+            raise SetupError(f"Cannot load {self._ca_file}: {cause}.") from None
 
     def _authorization(self) -> str:
         try:

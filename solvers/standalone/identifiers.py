@@ -3,11 +3,10 @@
 Each check raises ValueError with the cause. None quotes a token or a TXT value.
 """
 
-import base64
-import hashlib
 import ipaddress
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from typing import TypeVar
 
 from solvers.model.text import printable
 
@@ -19,6 +18,8 @@ is_digest = re.compile(r"[A-Za-z0-9_-]{43}").fullmatch
 is_client_name = re.compile(r"[a-z0-9][a-z0-9._-]{0,63}").fullmatch
 
 _CHALLENGE_NAME = re.compile(rf"(?:_[a-z0-9-]+\.)?{CHALLENGE_LABEL}\.(.+)")
+
+Z = TypeVar("Z")
 
 
 def client_name(text: str) -> str:
@@ -43,14 +44,15 @@ def validated_domain(record_name: str) -> str | None:
     return match[1] if match else None
 
 
+def closest_zone(name: str, zones: Mapping[str, Z]) -> Z | None:
+    while name and name not in zones:
+        name = name.partition(".")[2]
+    return zones.get(name)
+
+
 def check_key_authorization(token: str, key_authorization: str) -> None:
     if not is_token(token):
         raise ValueError("token must be 22 to 128 base64url characters")
     prefix, _, thumbprint = key_authorization.partition(".")
     if prefix != token or not is_digest(thumbprint):
         raise ValueError("keyAuth must be the token, a dot and the account key's thumbprint")
-
-
-def digest_of(text: str) -> str:
-    digest = hashlib.sha256(text.encode()).digest()
-    return base64.urlsafe_b64encode(digest).rstrip(b"=").decode()

@@ -3,18 +3,9 @@
 import collections
 from collections.abc import Iterator, Mapping
 
-from prometheus_client import (
-    CONTENT_TYPE_LATEST,
-    CollectorRegistry,
-    Counter,
-    Gauge,
-    ProcessCollector,
-    generate_latest,
-)
+from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, Metric
 from prometheus_client.registry import Collector
-
-CONTENT_TYPE = CONTENT_TYPE_LATEST
 
 
 class ServerMetrics:
@@ -34,9 +25,6 @@ class ServerMetrics:
         self.stored = Gauge(
             "acme_solver_stored_answers", "Tokens and TXT values held.", ["type"], registry=registry
         )
-
-    def render(self) -> bytes:
-        return generate_latest(self.registry)
 
 
 class _Tally(Collector):

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from solvers.model import limits
-from solvers.standalone.toml_file import Place, TomlFile
+from solvers.standalone.toml_file import KeyPath, TomlFile
 
 _WRAPPERS = {
     rb"(?m)^[ \t]*+key\s[^{\n]{1,300}\s*+\{": (
@@ -19,7 +19,9 @@ _WRAPPERS = {
 }
 
 
-def refuse_wrapped_secrets(config: TomlFile, place: Place, settings: Mapping[str, object]) -> None:
+def refuse_wrapped_secrets(
+    config: TomlFile, place: KeyPath, settings: Mapping[str, object]
+) -> None:
     """The provider would send the whole text, and then blame the credential."""
     for key, value in settings.items():
         if isinstance(value, Mapping) and isinstance(name := value.get("file"), str):

@@ -18,6 +18,7 @@ from solvers.http01.listener import Listener
 from solvers.model import limits
 from solvers.standalone import chores
 from solvers.standalone.answers import Answers
+from solvers.standalone.api_tls import Handshake
 from solvers.standalone.audit import audit
 from solvers.standalone.client_api import ClientApi
 from solvers.standalone.dns_listener import DnsListener
@@ -32,7 +33,6 @@ from solvers.standalone.store import AnswerKind, open_store
 from solvers.standalone.store.mirror import Mirror
 from solvers.standalone.store.sqlite import sole_server
 from solvers.standalone.stored_clients import StoredClients
-from solvers.standalone.tls import Handshake
 
 _NEED_A_RESTART = ("state_dir", "store", *LISTEN_KEYS)
 

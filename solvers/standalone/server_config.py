@@ -12,7 +12,7 @@ from solvers.model.text import parse_seconds
 from solvers.standalone import values
 from solvers.standalone.errors import SetupError
 from solvers.standalone.paths import DEFAULT_API_ADDRESS, default_state_dir
-from solvers.standalone.toml_file import Place, TomlFile, fold
+from solvers.standalone.toml_file import KeyPath, TomlFile, fold
 from solvers.standalone.values import Address
 
 BUILTIN = "builtin"
@@ -131,7 +131,9 @@ def _read_file(file: TomlFile) -> dict[str, Any]:
     return settings | lists | {"file": file}
 
 
-def _entries(file: TomlFile, key: str, found: object) -> Iterator[tuple[Place, dict[str, object]]]:
+def _entries(
+    file: TomlFile, key: str, found: object
+) -> Iterator[tuple[KeyPath, dict[str, object]]]:
     if not isinstance(found, list) or not all(isinstance(entry, dict) for entry in found):
         raise file.error((key,), f"start each entry with [[{key}]]")
     return (((key, index), entry) for index, entry in enumerate(found))
@@ -139,7 +141,7 @@ def _entries(file: TomlFile, key: str, found: object) -> Iterator[tuple[Place, d
 
 def _read_table(
     file: TomlFile,
-    place: Place,
+    place: KeyPath,
     table: Mapping[str, object],
     kind: Any,
     lists: tuple[str, ...] = (),

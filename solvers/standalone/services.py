@@ -11,6 +11,7 @@ import structlog
 from solvers.clock import Clock
 from solvers.http01.responder import Find, HostCheck, Responder
 from solvers.standalone.answers import Answers
+from solvers.standalone.api_tls import ApiCertificate
 from solvers.standalone.authentication import Authenticator
 from solvers.standalone.builtin_zones import BuiltinZones
 from solvers.standalone.errors import SetupError
@@ -18,8 +19,7 @@ from solvers.standalone.metrics import ServerMetrics
 from solvers.standalone.server_config import BUILTIN, ServerConfig
 from solvers.standalone.store import RecordRow, Store
 from solvers.standalone.store.mirror import Mirror
-from solvers.standalone.tls import Certificate
-from solvers.standalone.tokens import StoredTokens, Thumbprints, Webroot, first_of
+from solvers.standalone.token_sources import StoredTokens, Thumbprints, Webroot, first_of
 from solvers.standalone.txt_dispatch import TxtDispatch
 
 if TYPE_CHECKING:
@@ -74,7 +74,7 @@ class Services:
         await self._idle.wait()
 
 
-def require_workable(config: ServerConfig) -> Certificate | None:
+def require_workable(config: ServerConfig) -> ApiCertificate | None:
     """Refuse settings that are well-formed but cannot work. Return the API's certificate."""
     builtin = BuiltinZones(config.zones).names
     if builtin and not config.dns_listen:
@@ -84,7 +84,7 @@ def require_workable(config: ServerConfig) -> Certificate | None:
     if config.webroot and not config.webroot.is_dir():
         raise SetupError(f"The webroot {config.webroot} is not a folder. Create it first.")
     if config.tls_cert and config.tls_key:
-        return Certificate(config.tls_cert, config.tls_key)
+        return ApiCertificate(config.tls_cert, config.tls_key)
     return None
 
 

@@ -11,7 +11,7 @@ from solvers.model import limits
 from solvers.model.text import printable
 from solvers.standalone.errors import SetupError
 
-Place = tuple[str | int, ...]
+KeyPath = tuple[str | int, ...]
 """The keys and list indexes that lead to a value."""
 
 _KEY = r"""[\w"'. \t-]+"""
@@ -42,7 +42,7 @@ class TomlFile:
         except ValueError as error:
             raise self._syntax_error(str(error)) from None
 
-    def error(self, place: Place, cause: str, line_of: Sequence[str] = ()) -> SetupError:
+    def error(self, place: KeyPath, cause: str, line_of: Sequence[str] = ()) -> SetupError:
         """`line_of` leads from `place` to the key whose line is named."""
         name = "".join(f"[{p + 1}]" if isinstance(p, int) else f".{p}" for p in place)[1:]
         cause = printable(cause, 600).removesuffix(".")
@@ -74,11 +74,11 @@ class TomlFile:
             hint = "It is given twice."
         return SetupError(f"{self.path}, line {number}: {printable(cause, 120)}. {hint}".strip())
 
-    def _line_of(self, place: Place) -> int:
+    def _line_of(self, place: KeyPath) -> int:
         """tomllib keeps no positions. This finds the key's line, or else that of its table."""
-        lines: dict[Place, int] = {}
+        lines: dict[KeyPath, int] = {}
         entries: Counter[str] = Counter()
-        table: Place = ()
+        table: KeyPath = ()
         for number, line in enumerate(self._lines, 1):
             if header := re.match(rf"\s*+\[(\[?)({_KEY})\]\]?\s*(#|$)", line):
                 first, *rest = _parts(header[2])

@@ -19,6 +19,7 @@ from solvers.model.reasons import Fault, Reason
 from solvers.model.txt_memory import Dns01Memory, Wanted
 from solvers.rules import record
 from solvers.standalone.builtin_zones import BuiltinZones
+from solvers.standalone.identifiers import closest_zone
 from solvers.standalone.secret_files import refuse_wrapped_secrets
 from solvers.standalone.server_config import ServerConfig, ZoneEntry
 from solvers.standalone.toml_file import TomlFile, fold
@@ -105,9 +106,7 @@ class ZoneRouter:
         raise too_many_cnames(origin)
 
     def _holding(self, name: str) -> ProviderZone | None:
-        while name and name not in self.by_name:
-            name = name.partition(".")[2]
-        return self.by_name.get(name)
+        return closest_zone(name, self.by_name)
 
     async def _follow(self, origin: str) -> tuple[str, Node | None]:
         """A name that cannot be looked up is taken as it is: a private zone needs no resolver."""

@@ -21,7 +21,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from solvers.http01.responder import CHALLENGE_PATH
-from solvers.standalone.identifiers import digest_of
+from solvers.model.text import digest_of
 from solvers.standalone.store import Answer, AnswerKind, open_store
 from tests.lab.bind import free_port
 from tests.lab.postgres import Postgres

@@ -18,7 +18,7 @@ from structlog.testing import capture_logs
 from solvers.http01.sockets import ListenError, listen
 from solvers.model import limits, name_patterns
 from solvers.standalone.errors import SetupError
-from solvers.standalone.tokens import Thumbprints, first_of
+from solvers.standalone.token_sources import Thumbprints, first_of
 from tests.lab.bind import free_port
 from tests.lab.waiting import eventually
 from tests.standalone_rig import (

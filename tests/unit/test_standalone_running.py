@@ -179,3 +179,10 @@ async def test_a_log_that_cannot_be_written_fails_no_request(tmp_path):
             assert await status(server, server.admin) == 200
         finally:
             process.kill()
+
+
+def test_a_reader_that_leaves_early_is_no_fault_of_the_state_folder(tmp_path):
+    command = [PROGRAM, "serve", "clients", "list", f"--state-dir={tmp_path}"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as listing:
+        listing.stdout.close()
+        assert (b"Error" in listing.stderr.read(), listing.wait()) == (False, 1)

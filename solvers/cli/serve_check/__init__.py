@@ -5,7 +5,8 @@ from typing import Any
 
 import click
 
-from solvers.cli.inspection import output_option, report
+from solvers.cli.inspection import report
+from solvers.cli.output import output_option
 from solvers.cli.serve_context import explaining_errors, server_config, server_options
 from solvers.model import name_patterns
 from solvers.standalone.errors import SetupError

@@ -47,30 +47,30 @@ _HTTP_CAUSES = {
 
 
 @dataclass(frozen=True, slots=True)
-class Installation:
+class CheckedServer:
     config: ServerConfig
     store: Store | None
     router: ZoneRouter | None
     is_running: bool
 
 
-async def name_links(installation: Installation, name: str) -> Links:
+async def name_links(checked: CheckedServer, name: str) -> Links:
     """One method that works is enough, so the other's fault is then only a warning."""
     domain = name.removeprefix("*.")
-    client_link, clients = await _clients(installation, domain)
+    client_link, clients = await _clients(checked, domain)
     methods = []
-    if not is_ip_address(domain) and (installation.router or name != domain):
-        methods.append(await _dns01(installation, domain, clients))
-    if name == domain and (installation.config.http_listen or not methods):
-        methods.append(await _http01(installation, domain))
+    if not is_ip_address(domain) and (checked.router or name != domain):
+        methods.append(await _dns01(checked, domain, clients))
+    if name == domain and (checked.config.http_listen or not methods):
+        methods.append(await _http01(checked, domain))
     if any(link.state is State.OK for link in methods):
         for link in methods:
             link.state = State.WARNING if link.state is State.BROKEN else link.state
     return [client_link, *methods]
 
 
-async def _clients(installation: Installation, domain: str) -> tuple[Link, list[ApiClient]]:
-    config, store = installation.config, installation.store
+async def _clients(checked: CheckedServer, domain: str) -> tuple[Link, list[ApiClient]]:
+    config, store = checked.config, checked.store
     known = {} if store else {ADMIN: ApiClient(ADMIN, ("*",), ("*",))}
     if store:
         async with store.reading() as reads:
@@ -88,9 +88,9 @@ async def _clients(installation: Installation, domain: str) -> tuple[Link, list[
     return link, list(known.values())
 
 
-async def _dns01(installation: Installation, domain: str, clients: list[ApiClient]) -> Link:
-    origin, router = PREFIX + domain, installation.router
-    builtin = BuiltinZones(installation.config.zones)
+async def _dns01(checked: CheckedServer, domain: str, clients: list[ApiClient]) -> Link:
+    origin, router = PREFIX + domain, checked.router
+    builtin = BuiltinZones(checked.config.zones)
     link = Link("DNS-01", origin, State.OK)
     try:
         if router and builtin.names and (target := await router.builtin_target(origin)):
@@ -117,8 +117,8 @@ def _may_write(client: ApiClient, builtin: BuiltinZones, origin: str, target: st
     return True
 
 
-async def _http01(installation: Installation, domain: str) -> Link:
-    config = installation.config
+async def _http01(checked: CheckedServer, domain: str) -> Link:
+    config = checked.config
     link = Link("HTTP-01", domain, State.OK)
     if not config.http_listen:
         return link.fail(Reason.INVALID_SETTING, "http_listen is off, and no zone can prove it.")
@@ -127,7 +127,7 @@ async def _http01(installation: Installation, domain: str) -> Link:
     answer = Answer(token, domain, body, "serve check", time.time() + limits.CHECK_TOKEN_LASTS)
     resolvers = await _by_address(config.dns01_recursive_nameservers)
     try:
-        async with _shown(installation, answer):
+        async with _shown(checked, answer):
             check = SelfCheck(Clock(), resolvers, http_port=CA_HTTP_PORT)
             await check.run(domain, token, body, Detour())
     except SetupError as error:
@@ -153,11 +153,11 @@ async def _by_address(resolvers: Iterable[str]) -> list[str]:
 
 
 @asynccontextmanager
-async def _shown(installation: Installation, answer: Answer) -> AsyncIterator[None]:
+async def _shown(checked: CheckedServer, answer: Answer) -> AsyncIterator[None]:
     """Through the running server, or else on its port for as long as the check takes."""
-    config, store = installation.config, installation.store
+    config, store = checked.config, checked.store
     async with AsyncExitStack() as stack:
-        if installation.is_running and store:
+        if checked.is_running and store:
             await _change(store, put=[answer])
             stack.push_async_callback(_change, store, remove=[answer])
             # A server looks for other programs' writes once a round.

@@ -2,7 +2,6 @@
 
 import asyncio
 import secrets
-import ssl
 from contextlib import AsyncExitStack, ExitStack, closing, suppress
 
 import dns.asyncquery
@@ -12,7 +11,8 @@ from dns.rdatatype import SOA
 from prometheus_client import CollectorRegistry
 
 from providers import ProviderError, TxtRecord
-from solvers.cli.serve_check.server_names import Installation, name_links
+from providers.net import tls
+from solvers.cli.serve_check.server_names import CheckedServer, name_links
 from solvers.clock import Clock
 from solvers.diagnosis.chain import Link, Links, State
 from solvers.model import limits
@@ -57,8 +57,8 @@ async def check_server(config: ServerConfig, name: str | None) -> list[Links]:
             )
         if name is None:
             return [chain]
-        installation = Installation(config, store, router, "http_listen" in running)
-        return [chain, await name_links(installation, name)]
+        checked = CheckedServer(config, store, router, "http_listen" in running)
+        return [chain, await name_links(checked, name)]
 
 
 async def _store(stack: AsyncExitStack, config: ServerConfig) -> tuple[Link, Store | None]:
@@ -98,7 +98,8 @@ async def _is_ours(config: ServerConfig, key: str, address: Address) -> bool:
     with suppress(OSError, EOFError, asyncio.LimitOverrunError, dns.exception.DNSException):
         async with asyncio.timeout(limits.OWN_PORT_TIMEOUT):
             is_tls = key == "api_listen" and config.tls_cert
-            trust = _unverified() if is_tls else None
+            # Only to see which program has the port. No credential is sent.
+            trust = tls.unverified() if is_tls else None
             reader, writer = await asyncio.open_connection(host, address.port, ssl=trust)
             with closing(writer):
                 if key != "dns_listen":
@@ -108,13 +109,6 @@ async def _is_ours(config: ServerConfig, key: str, address: Address) -> bool:
                 query, peer = dns.message.make_query(zone, SOA), writer.get_extra_info("peername")
                 return _has_our_soa(await dns.asyncquery.udp(query, peer[0], port=peer[1]), zone)
     return False
-
-
-def _unverified() -> ssl.SSLContext:
-    """Only to see which program has the port. No credential is sent."""
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    return context
 
 
 def _has_our_soa(reply: dns.message.Message, zone: str) -> bool:

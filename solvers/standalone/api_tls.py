@@ -14,7 +14,7 @@ from solvers.standalone.errors import SetupError
 log = structlog.get_logger()
 
 
-class Certificate:
+class ApiCertificate:
     def __init__(self, chain: Path, key: Path) -> None:
         self._files = chain, key
         self._loaded = self._versions()
@@ -52,7 +52,7 @@ class Certificate:
 class Handshake(asyncio.Protocol):
     """Holds a connection until TLS is up, so that it counts against the listener's limit."""
 
-    def __init__(self, listener: Listener, certificate: Certificate) -> None:
+    def __init__(self, listener: Listener, certificate: ApiCertificate) -> None:
         self._listener = listener
         self._context = certificate.context
         self._early = b""
