@@ -30,6 +30,16 @@ MAX_SETTINGS_BYTES = 64 * 1024
 _REF = "SecretRef"
 _SECRET_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
 _SECRET_KEY = re.compile(r"[-._a-zA-Z0-9]{1,253}")
+# Other programs' files that hold a secret. A provider would send the whole text, and then blame it.
+_WRAPPERS = {
+    rb"(?m)^[ \t]*+key\s[^{\n]{1,300}\s*+\{": (
+        "a BIND key file, as tsig-keygen writes. Save only the text between the quotes after "
+        "`secret`, and give the key's name and algorithm as tsigKeyName and tsigAlgorithm"
+    ),
+    rb"(?mi)^[ \t]*+(?:certbot[\w-]*+:)?dns[_-]\w++[ \t]*+=": (
+        "a certbot credentials file. Save only the secret's value, without its name and `=`"
+    ),
+}
 
 C = TypeVar("C", bound=Config)
 
@@ -107,12 +117,7 @@ def from_standalone(config: type[C], settings: object, base: Path = Path()) -> C
                     raise ConfigError(f"{path}: environment variable {variable[:80]} is not set.")
                 return os.environ[variable]
             case {"file": str(file), **rest} if not rest:
-                try:
-                    with (base / Path(file).expanduser()).open("rb") as stream:
-                        return stream.read(limits.MAX_SECRET_BYTES + 1)
-                except (OSError, ValueError, RuntimeError) as error:
-                    cause = getattr(error, "strerror", None) or "not a valid path"
-                    raise ConfigError(f"{path}: cannot read {file[:200]}: {cause}.") from None
+                return _read_secret(base, file, path)
         raise ConfigError(f'{path} must be {{ env = "NAME" }} or {{ file = "PATH" }}.')
 
     return _convert(config, _Binder(read, "").bind(config, settings))
@@ -229,6 +234,19 @@ def _parse_ref(reference: object, path: str) -> SecretRef | None:
     if not isinstance(key, str) or not _SECRET_KEY.fullmatch(key):
         raise ConfigError(f"{path}.key must name a key of Secret {name}.")
     return SecretRef(name, key, path)
+
+
+def _read_secret(base: Path, file: str, path: str) -> bytes:
+    try:
+        with (base / Path(file).expanduser()).open("rb") as stream:
+            content = stream.read(limits.MAX_SECRET_BYTES + 1)
+    except (OSError, ValueError, RuntimeError) as error:
+        cause = getattr(error, "strerror", None) or "not a valid path"
+        raise ConfigError(f"{path}: cannot read {file[:200]}: {cause}.") from None
+    for sign, what in _WRAPPERS.items():
+        if re.search(sign, content):
+            raise ConfigError(f"{path}: {file[:200]} is {what}.")
+    return content
 
 
 def _text(value: str | bytes, path: str, source: str = "the value") -> str:

@@ -20,7 +20,6 @@ from solvers.model.txt_memory import Dns01Memory, Wanted
 from solvers.rules import record
 from solvers.standalone.builtin_zones import BuiltinZones
 from solvers.standalone.identifiers import closest_zone
-from solvers.standalone.secret_files import refuse_wrapped_secrets
 from solvers.standalone.server_config import ServerConfig, ZoneEntry
 from solvers.standalone.toml_file import TomlFile, fold
 
@@ -184,7 +183,6 @@ async def _open_provider(
     settings = {spellings.get(fold(key), key): _tidy(value) for key, value in zone.config.items()}
     if len(settings) < len(zone.config):
         raise file.error((*place, "config"), "a field is given twice, in different spellings")
-    refuse_wrapped_secrets(file, (*place, "config"), settings)
     try:
         return await driver.open_standalone(settings, context, file.path.parent)
     except ProviderError as error:

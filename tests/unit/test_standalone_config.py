@@ -133,8 +133,9 @@ WRAPPED = {
 @pytest.mark.parametrize("kind", WRAPPED)
 async def test_another_programs_file_in_place_of_a_secret_is_named_for_what_it_is(tmp_path, kind):
     (tmp_path / "key").write_text(WRAPPED[kind])
+    toml = ZONE + 'config.tsigSecret = { file = "key" }\nconfig.nameserver = "127.0.0.1"'
     with pytest.raises(SetupError, match=f"line 4: .*key is a {kind}") as caught:
-        await in_process(tmp_path, ZONE + 'config.tsigSecret = { file = "key" }').__aenter__()
+        await in_process(tmp_path, toml).__aenter__()
     assert "aHVudGVyMg" not in str(caught.value)
 
 
