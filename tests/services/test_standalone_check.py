@@ -110,6 +110,14 @@ async def test_what_would_stop_a_server_is_found_before_it_starts(tmp_path, site
     assert not (tmp_path / "state").exists()
 
 
+async def test_a_program_that_may_clear_a_whole_name_is_not_run(tmp_path, site):
+    (program := tmp_path / "dns.sh").write_text(f"#!/bin/sh\ntouch {tmp_path}/ran\n")
+    program.chmod(0o700)
+    toml = f'[[zones]]\nname = "example.test"\nprovider = "exec"\nconfig.path = "{program}"\n'
+    assert states(await site.check(toml=toml))["Provider"] == "unseen"
+    assert not (tmp_path / "ran").exists()
+
+
 async def test_a_cname_leads_a_client_only_to_the_name_of_its_own_domain(tmp_path, site):
     async with in_process(tmp_path, site.toml, **site.flags) as server:
         web, value = await server.add_client("web", ["*.example.test"]), digest()

@@ -18,6 +18,7 @@ from solvers.diagnosis.chain import Link, Links, State
 from solvers.model import limits
 from solvers.model.dns_names import PREFIX, text_of
 from solvers.model.reasons import Fault, Reason
+from solvers.rules.provider_choice import BUILT_IN_FIELDS
 from solvers.standalone.errors import SetupError
 from solvers.standalone.ports import LISTEN_KEYS, bind
 from solvers.standalone.server_config import ServerConfig, ZoneEntry
@@ -140,7 +141,9 @@ async def _provider(router: ZoneRouter, zone: ZoneEntry) -> Link:
     """Removing a value that is not there needs the credentials, and changes nothing."""
     client = router.by_name[zone.name].account.client
     link = Link("Provider", f"{client.name} for {zone.name}", State.OK)
-    if not client.capabilities.can_delete:
+    # A plugin, a program or another server may clear the whole name, and a live value with it.
+    is_exact = client.name in map(str.lower, BUILT_IN_FIELDS)
+    if not (is_exact and client.capabilities.can_delete):
         link.state, link.detail = State.UNSEEN, "only a write would try it: see `providers test`"
         return link
     absent = TxtRecord(PREFIX + zone.name, secrets.token_urlsafe(32), domain=zone.name)
