@@ -44,7 +44,8 @@ class Chain:
                 return
             # A wildcard CNAME is mostly meant for the site, and leads to someone else's zone.
             doubtful = name == self._origin and not through_wildcard
-            if doubtful and await view.is_wildcard_alias(name, node):
+            # One that covers its own target loops only until the record is there.
+            if (doubtful or node.alias in self.nodes) and await view.is_wildcard_alias(name, node):
                 return
             self.end = node.alias
         raise too_many_cnames(self._origin)
@@ -80,13 +81,16 @@ async def place(
         target = ""
     delegated, chain = target is not None, Chain(origin)
     cannot_stay = target not in (None, origin) or not is_within(origin, settings.zone or origin)
+    follow = settings.follow_cnames or delegated
     try:
-        await chain.walk(
-            lambda _: view,
-            settings.follow_cnames or delegated,
-            through_wildcard=through_wildcard or cannot_stay,
-            is_last=partial(serves, account, origin),
-        )
+        # In a signed zone, a resolver that has denied one name goes on to deny its neighbours.
+        if follow or not (settings.zone and view.recursive_only):
+            await chain.walk(
+                lambda _: view,
+                follow,
+                through_wildcard=through_wildcard or cannot_stay,
+                is_last=partial(serves, account, origin),
+            )
     except Fault:
         if settings.follow_cnames or not (settings.zone or (delegated and not settings.check)):
             raise

@@ -21,7 +21,7 @@ async def survey(view: View, entry: Entry) -> Survey:
                 elif sighting.alias:
                     aliases.add(sighting.alias)
                 else:
-                    note = " (which only the parent zone still lists)" if sighting.retired else ""
+                    note = sighting.remark and f" ({sighting.remark})"
                     lacking.add(f"{sighting.server}{note}")
                     lacking_at, denied_for = name, max(denied_for, sighting.denied_for)
         if not (names := aliases):

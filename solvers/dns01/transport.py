@@ -45,14 +45,22 @@ class Transport:
         return self._clock.monotonic() < self._silent_until.get((TENANT.get(), server), -math.inf)
 
     async def ask(
-        self, server: Server, name: str, rdtype: RdataType, *, recurse: bool
+        self,
+        server: Server,
+        name: str,
+        rdtype: RdataType,
+        *,
+        recurse: bool,
+        validated: bool = True,
+        signatures: bool = False,
     ) -> dns.message.Message:
         """A reply whose code is NOERROR or NXDOMAIN."""
+        flags = (dns.flags.RD if recurse else 0) | (0 if validated else dns.flags.CD)
         if (turns := self._turns.get(server)) is None:
             turns = self._turns[server] = Slots(**limits.QUESTIONS_PER_SERVER)
         async with turns.slot(), self._sockets.slot():
             try:
-                reply = await self._exchange(server, name, rdtype, dns.flags.RD if recurse else 0)
+                reply = await self._exchange(server, name, rdtype, flags, signatures)
             except (dns.exception.Timeout, OSError, EOFError, aiohttp.ClientError) as error:
                 self._note_silence(server)
                 if isinstance(error, aiohttp.ClientSSLError):
@@ -78,19 +86,22 @@ class Transport:
             del self._silent_until[next(iter(self._silent_until))]
 
     async def _exchange(
-        self, server: Server, name: str, rdtype: RdataType, flags: int
+        self, server: Server, name: str, rdtype: RdataType, flags: int, signatures: bool
     ) -> dns.message.Message:
         if server.is_https:
             return await self._post(server, dns.message.make_query(name, rdtype, flags=flags))
         address = min(await server_addresses(server.host), key=lambda found: ":" in found)
         silent = self.is_silent(server)
         timeouts = (limits.SILENT_SERVER_TIMEOUT,) if silent else limits.DNS_UDP_TIMEOUTS
-        query = dns.message.make_query(name, rdtype, use_edns=0, flags=flags)
+        query = dns.message.make_query(
+            name, rdtype, use_edns=0, want_dnssec=signatures, flags=flags
+        )
         reply = await _over_udp(query, (address, server.port), timeouts)
-        # An old server answers FORMERR to EDNS, which TCP has no need of.
+        # An old server answers FORMERR to EDNS, which TCP needs only for signatures.
         if reply and reply.rcode() != dns.rcode.FORMERR:
             return reply
-        query = dns.message.make_query(name, rdtype, flags=flags)
+        if reply or not signatures:
+            query = dns.message.make_query(name, rdtype, flags=flags)
         timeout = limits.SILENT_SERVER_TIMEOUT if silent else limits.DNS_STREAM_TIMEOUT
         return await dns.asyncquery.tcp(query, address, timeout, server.port)
 

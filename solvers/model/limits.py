@@ -350,12 +350,14 @@ WEBHOOK_CALLS = {"shared": 4, "own": 4, "most": 256}
 SERVICE_ACCOUNT_TOKEN_LASTS = 600
 # As long as the provider's call that waits for it.
 SERVICE_ACCOUNT_TOKEN_TIMEOUT = 60
+# Likewise.
+NAME_SERVER_LOOKUP_TIMEOUT = 60
 # For each tenant. One that names more lists of resolvers loses only its own caches.
 DNS_VIEWS_KEPT = 16
 # Nothing in a view's caches is older than a minute, so an idle one is worth nothing after this.
 IDLE_DNS_VIEWS_KEPT_FOR = 60.0
-# Resolvers give up at about this many.
-MAX_CNAMES = 8
+# Unbound follows this many.
+MAX_CNAMES = 11
 # One lost datagram costs a second.
 DNS_UDP_TIMEOUTS = (1.0, 2.0)
 # For TCP and HTTPS, which need a handshake first.
@@ -382,6 +384,12 @@ MAX_NS_ADDRESSES = 32
 SERVERS_SAMPLED = 3
 # A private network may have no way to the parent's servers, and must not wait long to learn that.
 PARENT_ZONE_PATIENCE = 2.0
+# Two signers that both roll their keys have eight. A tenant's zone could list hundreds.
+MAX_DNSSEC_KEYS = 16
+# For one set. Each takes up to a millisecond of the event loop, and the first is mostly good.
+MAX_SIGNATURES_TRIED = 4
+# Unbound allows a tenth of a signature's lifetime, within these bounds.
+SIGNATURE_CLOCK_SKEW = (3600, 86_400)
 
 # The self-check's requests
 

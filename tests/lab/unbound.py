@@ -12,11 +12,15 @@ from tests.lab.bind import TIMEOUT, BindClient, free_port
 
 
 class Unbound(BindClient):
-    """`zones` maps each name to the server, or servers, to ask. Each has a host and a port."""
+    """`zones` maps each name to the server, or servers, to ask. Each has a host and a port.
+
+    With None it knows all zones, from the root that `options` must name.
+    """
 
     def __init__(self, directory, zones, host="127.0.0.1", port=None, options=""):
         super().__init__(host, port or free_port(), key=None)
-        self._zones = zones
+        closed = "" if zones is None else 'local-zone: "." refuse\nlocal-zone: "test." static'
+        zones = zones or {}
         self._config = Path(directory) / f"unbound-{host}-{self.port}.conf"
         text = f"""
             server:
@@ -29,8 +33,7 @@ class Unbound(BindClient):
                 do-ip6: no
                 do-not-query-localhost: no
                 module-config: "iterator"
-                local-zone: "." refuse
-                local-zone: "test." static
+                {closed}
                 {options}
         """
         for zone in zones:
@@ -47,7 +50,7 @@ class Unbound(BindClient):
         deadline = time.monotonic() + TIMEOUT
         while self._process.poll() is None and time.monotonic() < deadline:
             with suppress(OSError, EOFError, dns.exception.DNSException):
-                self.query("test", "SOA")
+                self.query("localhost", "SOA")
                 return self
             time.sleep(0.02)
         self.__exit__()

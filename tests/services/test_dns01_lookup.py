@@ -189,12 +189,33 @@ async def test_a_lagging_secondary_holds_the_check_and_is_named(rig, account, se
         await publication.verify()
 
 
-@pytest.mark.parametrize("fault", ["silent", "refused", "servfail", "lame", "garbled"])
+@pytest.mark.parametrize("fault", ["silent", "refused", "servfail", "garbled"])
 async def test_one_broken_server_does_not_block_the_check(rig, account, second_server, fault):
     second_server.fault = fault
     publication = rig.open(f"{label()}.pair.test")
     assert await rig.ready(publication, account) == []
     assert (publication.name, "TXT") in second_server.questions
+
+
+async def test_a_lame_server_whose_empty_answer_unbound_believes_is_named(
+    rig, account, second_server
+):
+    second_server.fault = "lame"
+    publication = rig.open(f"{label()}.pair.test")
+    await publication.publish(account, discard)
+    await blocked(publication.verify())
+    rig.clock.skip(30)
+    wait = await blocked(publication.verify())
+    assert f"{second_server.address} (which is listed for the zone, but does not" in wait.message
+
+
+async def test_with_a_zone_set_by_hand_a_resolver_hears_of_the_name_only_after_the_write(
+    rig, account, second_server
+):
+    settings = {"nameservers": (second_server.address,), "recursive_only": True}
+    publication = rig.open(f"{label()}.example.test", zone="example.test", **settings)
+    await rig.ready(publication, account)
+    assert second_server.questions == [(publication.name, "TXT")]
 
 
 async def test_the_check_fails_when_no_server_answers(rig, account, second_server):

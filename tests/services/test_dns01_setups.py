@@ -19,6 +19,9 @@ ZONES = {
         moved NS new
         moved NS retired
         private NS retired
+        split NS ns.split
+        ns.split A 127.0.0.3
+        left NS retired
         new A 127.0.0.2
         retired A 127.0.0.3
     """.replace("  ", ""),
@@ -27,7 +30,14 @@ ZONES = {
     "locked.test": "* CNAME lb.auth.test.",
     "home.test": "@ NS ns\nns A 127.0.0.4",
 }
-CHILDREN = dict.fromkeys(["moved.example.test", "private.example.test"], "@ NS new.example.test.")
+CHILDREN = {
+    f"{name}.example.test": "@ NS new.example.test." for name in ("moved", "private", "left")
+}
+CHILDREN["split.example.test"] = "@ NS ns\nns A 127.0.0.2"
+PUBLIC_SIDES = {
+    "private.example.test": "@ NS retired.example.test.",
+    "split.example.test": "@ NS ns\nns A 127.0.0.3",
+}
 ACME_ONLY = Key("acme-only")
 
 
@@ -122,7 +132,8 @@ async def test_a_wildcard_cname_into_a_zone_that_the_key_cannot_write_is_tried_e
 async def moved(rig, tmp_path):
     """Zones that have moved: the new server, one with an old copy, and a resolver."""
     with ExitStack() as stack:
-        new, old = (stack.enter_context(Bind(tmp_path, CHILDREN)) for _ in range(2))
+        new = stack.enter_context(Bind(tmp_path, CHILDREN))
+        old = stack.enter_context(Bind(tmp_path, CHILDREN | PUBLIC_SIDES))
         zones = {"example.test": rig.bind} | dict.fromkeys(CHILDREN, new)
         resolver = stack.enter_context(Unbound(tmp_path, zones))
         port = rig.bind.port
@@ -144,10 +155,16 @@ async def test_a_retired_server_that_the_parent_still_lists_holds_the_check(rig,
     await value.verify()
 
 
-async def test_the_public_servers_of_a_private_zones_name_do_not(rig, moved):
+async def test_the_public_servers_of_a_private_zones_name_do_not_unless_they_lead_to_it(rig, moved):
     account, retired, resolvers = moved
-    assert await rig.ready(rig.open("a.private.example.test", nameservers=resolvers), account) == []
-    assert retired.questions == []
+    for zone in PUBLIC_SIDES:
+        assert await rig.ready(rig.open(f"a.{zone}", nameservers=resolvers), account) == []
+    assert "TXT" not in {kind for _, kind in retired.questions}
+    in_dns = rig.engine.view(rig.settings(nameservers=resolvers)).name_servers
+    assert await in_dns("private.example.test") == ["retired.example.test"]
+    left_behind = rig.open("a.left.example.test", nameservers=resolvers)
+    await left_behind.publish(account, discard)
+    await blocked(left_behind.verify())
 
 
 async def test_behind_a_router_that_intercepts_port_53_the_resolvers_check(rig, tmp_path):

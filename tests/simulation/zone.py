@@ -56,7 +56,7 @@ class Zone:
         self.history[name].append((self._world.loop.now, values))
 
 
-async def exchange(transport, server, name, rdtype, flags):
+async def exchange(transport, server, name, rdtype, flags, signatures):
     """In place of the one exchange of `solvers.dns01.transport.Transport`."""
     replica = PROCESS.get()
     world, zone = replica.world, replica.world.zone
