@@ -94,6 +94,8 @@ class Context:
     """Base URLs that replace a service's public one, by service name."""
     tenant: str = ""
     """The namespace whose users wrote the config; empty if the operator did."""
+    name_servers: Callable[[str], Sequence[str]] | None = None
+    """Blocking: the hosts that a zone is delegated to, as the operator's resolvers lead to them."""
 
 
 ConfigT = TypeVar("ConfigT", bound=Config)

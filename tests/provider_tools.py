@@ -4,8 +4,6 @@ import os
 import secrets
 from contextlib import asynccontextmanager
 
-import dns.resolver
-
 from providers import Context, TxtRecord
 from providers.host.runtime import Runtime
 
@@ -34,12 +32,6 @@ async def issuer_client(name, settings, secret=None, **context):
     finally:
         await client.close()
         runtime.close()
-
-
-def resolve_through(bind, monkeypatch):
-    resolver = dns.resolver.Resolver(configure=False)
-    resolver.nameservers, resolver.port = [bind.host], bind.port
-    monkeypatch.setattr(dns.resolver, "default_resolver", resolver)
 
 
 def ref(key):

@@ -11,9 +11,10 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import boto3
-import botocore
+import botocore.session
 from botocore import exceptions
 from botocore.config import Config as SdkConfig
+from botocore.httpsession import URLLib3Session
 
 from providers.api import Context, Secret
 from providers.errors import (
@@ -158,8 +159,19 @@ class AwsIdentity:
             key_id, secret = (part.reveal() for part in self._source)
             return self._connect(service, aws_access_key_id=key_id, aws_secret_access_key=secret)
         # A session of its own, so that the shared one never holds an identity to fall back on.
-        session = boto3.Session(region_name=self.region)
-        return self._open(session, service, config=_SDK_CONFIG)
+        return self._open(self._own_session(), service, config=_SDK_CONFIG)
+
+    def _own_session(self) -> boto3.Session:
+        """The SDK fetches the process's identity with clients that `_open` never sees."""
+        core = botocore.session.get_session()
+        with _sessions_lock:
+            sts = _shared_session().client("sts", self.region, config=_UNSIGNED)
+        core.set_default_client_config(_with_proxy(_SDK_CONFIG, proxy_for(sts.meta.endpoint_url)))
+        session = boto3.Session(botocore_session=core, region_name=self.region)
+        # A proxy would hand out its own host's role, and no setting keeps the SDK from using it.
+        fetcher = core.get_component("credential_provider").get_provider("iam-role")._role_fetcher
+        fetcher._session = URLLib3Session(timeout=fetcher._timeout)
+        return session
 
     def _connect(self, service: str, config: SdkConfig = _SDK_CONFIG, **keys: str) -> Any:
         with _sessions_lock:
@@ -167,8 +179,7 @@ class AwsIdentity:
 
     def _open(self, session: Any, service: str, config: SdkConfig, **keys: str) -> Any:
         def through(proxy: str | None) -> Any:
-            proxies = SdkConfig(proxies={"http": proxy, "https": proxy} if proxy else {})
-            endpoint, merged = self._context.endpoints.get(service), config.merge(proxies)
+            endpoint, merged = self._context.endpoints.get(service), _with_proxy(config, proxy)
             return session.client(
                 service, self.region, endpoint_url=endpoint, config=merged, **keys
             )
@@ -176,6 +187,10 @@ class AwsIdentity:
         # Only a client knows its endpoint, and the SDK reads NO_PROXY its own way.
         direct = through(None)
         return through(proxy) if (proxy := proxy_for(direct.meta.endpoint_url)) else direct
+
+
+def _with_proxy(config: SdkConfig, proxy: str | None) -> SdkConfig:
+    return config.merge(SdkConfig(proxies={"http": proxy, "https": proxy} if proxy else {}))
 
 
 @cache
@@ -198,6 +213,12 @@ def explained(action: str, remedy: str = "") -> Iterator[None]:
         raise CredentialsRefused(
             "This process has no AWS identity. Give its ServiceAccount a role (IRSA or EKS Pod "
             "Identity), or set access keys."
+        ) from None
+    except exceptions.CredentialRetrievalError as error:
+        # The SDK gives an agent that is away and one that refuses the same class.
+        raise ProviderError(
+            f"This process got no AWS identity: {excerpt(str(error))}. With "
+            "EKS Pod Identity, check its agent, the association and the role's trust policy."
         ) from None
     except exceptions.ReadTimeoutError:
         raise ProviderTimeout(f"AWS did not answer {action} in time.") from None

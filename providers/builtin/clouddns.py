@@ -98,7 +98,7 @@ class CloudDns(Provider[CloudDnsConfig]):
                 "--issuer-ambient-credentials."
             )
         self._zones = ZoneChooser(
-            "Cloud DNS", "hostedZoneName", self._list_zones, self._name_servers
+            "Cloud DNS", "hostedZoneName", self._list_zones, self._name_servers, context
         )
 
     def add(self, zone: str, records: Sequence[TxtRecord]) -> None:
@@ -143,9 +143,10 @@ class CloudDns(Provider[CloudDnsConfig]):
                 yield Client(self.config.project, self._credentials, session, None, options)
         except api_errors.GoogleAPICallError as error:
             raise _refusal(error) from None
-        except auth_errors.DefaultCredentialsError:
+        except auth_errors.DefaultCredentialsError as error:
+            cause = f" ({excerpt(str(error.args[0]))})" if error.args else ""
             raise CredentialsRefused(
-                "This process has no Google identity. Set up Workload Identity for its "
+                f"This process has no Google identity{cause}. Set up Workload Identity for its "
                 "ServiceAccount, or give a service account's key."
             ) from None
         except (auth_errors.RefreshError, auth_errors.OAuthError) as error:
@@ -277,7 +278,7 @@ def _refusal(error: api_errors.GoogleAPICallError) -> ProviderError:
     detail = excerpt(re.sub(r"^[A-Z]+ \S+: ", "", str(error.message)))
     answered = f"Cloud DNS answered HTTP {error.code}"
     if error.code == 429 or reasons & {"rateLimitExceeded", "userRateLimitExceeded"}:
-        return Throttled("Cloud DNS asked for fewer calls.")
+        return Throttled(f"Cloud DNS asked for fewer calls: {detail}.")
     if error.code in (400, 413) or "quotaExceeded" in reasons:
         return RecordRejected(f"{answered}: {detail}.")
     if error.code in (401, 403):

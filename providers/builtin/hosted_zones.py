@@ -4,15 +4,10 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-import dns.exception
-import dns.resolver
-
-from providers.api import TxtRecord
+from providers.api import Context, TxtRecord
 from providers.errors import CredentialsRefused, ZoneNotFound
 
 _CACHE_SECONDS = 300
-# Well inside a call's deadline.
-_NS_LOOKUP_SECONDS = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +31,9 @@ class ZoneChooser:
         field: str,
         fetch: Callable[[str], Iterable[HostedZone]],
         name_servers: Callable[[str, str], Iterable[str]],
+        context: Context,
     ) -> None:
+        self._in_dns = context.name_servers
         self._service, self._field, self._fetch = service, field, fetch
         self._name_servers = name_servers
         self._chosen: dict[tuple[HostedZone, ...], str] = {}
@@ -86,7 +83,8 @@ class ZoneChooser:
         if len(twins) == 1:
             return twins[0]
         name = twins[0].name
-        servers = servers or _name_servers_in_dns(name)
+        if not servers and self._in_dns:
+            servers = set(self._in_dns(name))
         named = [
             zone for zone in twins if servers and servers & (self._servers(zone, name) or set())
         ]
@@ -111,14 +109,6 @@ class ZoneChooser:
             self._listed[apex] = (time.monotonic() + _CACHE_SECONDS, zones)
             self._chosen = {}
         return zones
-
-
-def _name_servers_in_dns(zone: str) -> set[str]:
-    try:
-        answer = dns.resolver.resolve(f"{zone}.", "NS", lifetime=_NS_LOOKUP_SECONDS)
-    except dns.exception.DNSException:
-        return set()
-    return {record.to_text().lower().rstrip(".") for record in answer}
 
 
 def within(name: str, zone: str) -> bool:

@@ -86,7 +86,9 @@ class Route53(Provider[Route53Config]):
     def __init__(self, config: Route53Config, context: Context) -> None:
         super().__init__(config, context)
         self.identity = AwsIdentity(self._source(), config.role, config.region, context)
-        self._zones = ZoneChooser("Route 53", "hostedZoneID", self._list_zones, self._name_servers)
+        self._zones = ZoneChooser(
+            "Route 53", "hostedZoneID", self._list_zones, self._name_servers, context
+        )
         # The caller paces calls, but one call can be many requests and hundreds of changes. The
         # account allows 10 requests (50 at once) and 100 changes (1,500) a second, to all users.
         self._requests = _Allowance(per_second=5, burst=25)

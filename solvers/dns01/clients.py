@@ -11,6 +11,7 @@ from providers.errors import CredentialsRefused, ProviderError
 from providers.host import registry
 from providers.host.binding import SecretRef
 from providers.host.runtime import Client, Driver, Runtime
+from solvers.dns01.engine import Engine
 from solvers.dns01.failures import blocked_by
 from solvers.dns01.webhook import SingleValueWebhook, Webhook, WebhookConfig
 from solvers.kube.api import Api
@@ -18,6 +19,7 @@ from solvers.kube.errors import ApiError
 from solvers.kube.kinds import SERVICE_ACCOUNT
 from solvers.kube.secrets import Secrets
 from solvers.model import limits
+from solvers.model.dns01_options import Dns01Settings
 from solvers.model.journal import Choice
 from solvers.model.reasons import Fault, Reason
 from solvers.model.settings import Settings
@@ -37,7 +39,8 @@ class _TokenRequest(msgspec.Struct):
 class Clients:
     """Every method raises `Fault` for a fault that the issuer's author can mend."""
 
-    def __init__(self, api: Api, secrets: Secrets, settings: Settings) -> None:
+    def __init__(self, api: Api, secrets: Secrets, settings: Settings, engine: Engine) -> None:
+        self._engine = engine
         self._api = api
         self._secrets = secrets
         self._settings = settings
@@ -92,6 +95,9 @@ class Clients:
             ),
             endpoints=settings.provider_endpoints,
             tenant=choice.namespace if choice.namespaced else "",
+            name_servers=self._engine.name_server_lookup(
+                Dns01Settings(settings.dns01_nameservers, settings.dns01_recursive_only)
+            ),
         )
         try:
             if group := choice.webhook_group:

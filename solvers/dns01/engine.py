@@ -108,6 +108,18 @@ class Engine:
         self._views[tenant] = (view_through, now + limits.IDLE_DNS_VIEWS_KEPT_FOR)
         return view_through(settings.nameservers, settings.recursive_only)
 
+    def name_server_lookup(self, settings: Dns01Settings) -> Callable[[str], list[str]]:
+        """For `Context.name_servers`, which a provider calls from a thread."""
+        loop, tenant = asyncio.get_running_loop(), TENANT.get()
+
+        async def look_up(zone: str) -> list[str]:
+            TENANT.set(tenant)
+            return await self.view(settings).name_servers(zone)
+
+        return lambda zone: asyncio.run_coroutine_threadsafe(look_up(zone), loop).result(
+            limits.NAME_SERVER_LOOKUP_TIMEOUT
+        )
+
     async def close(self) -> None:
         await self._transport.close()
 

@@ -135,7 +135,6 @@ async def open_zones(
 ) -> AsyncIterator[ZoneRouter]:
     """Every provider is loaded and its settings are checked now, not at the first renewal."""
     assert config.file
-    context = Context(allow_ambient_credentials=True, endpoints=config.provider_endpoint)
     defaults = Dns01Settings(
         config.dns01_recursive_nameservers, config.dns01_recursive_nameservers_only
     )
@@ -150,14 +149,20 @@ async def open_zones(
             if zone.builtin:
                 continue
             identity = repr((zone.provider.lower(), sorted(zone.config.items())))
+            settings = _settings(zone, defaults)
             if identity not in accounts:
+                context = Context(
+                    allow_ambient_credentials=True,
+                    endpoints=config.provider_endpoint,
+                    name_servers=engine.name_server_lookup(settings),
+                )
                 client = await _open_provider(runtime, context, config.file, index, zone)
                 accounts[identity] = engine.account(client.name, client)
                 stack.push_async_callback(accounts[identity].close)
             plain = sorted(
                 (fold(k), v) for k, v in zone.config.items() if not isinstance(v, Mapping)
             )
-            settings, realm = _settings(zone, defaults), repr((zone.provider.lower(), plain))
+            realm = repr((zone.provider.lower(), plain))
             zones.append(ProviderZone(zone.name, accounts[identity], settings, realm))
         yield ZoneRouter(engine, zones, defaults, BuiltinZones(config.zones))
 

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict, deque
 from dataclasses import dataclass
 from email.message import Message
 from http.server import BaseHTTPRequestHandler, HTTPServer, ThreadingHTTPServer
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, urlsplit
 
 
 @dataclass
@@ -138,7 +138,8 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_GET(self):
-        path, _, query = self.path.partition("?")
+        # A whole URL, as a proxy is sent, is served too.
+        path, query = urlsplit(self.path)[2:4]
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         request = Request(self.command, path, query, self.headers, body, self.client_address[0])
         status, text = self.server.fake.answer(request)

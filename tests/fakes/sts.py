@@ -2,6 +2,7 @@
 
 import hashlib
 import hmac
+import json
 import re
 import secrets
 import time
@@ -11,7 +12,7 @@ from urllib.parse import parse_qsl, quote
 
 from botocore.loaders import Loader
 
-from tests.fakes.service import Refusal
+from tests.fakes.service import FakeService, Refusal
 
 ACCOUNT = "123456789012"
 PARTITIONS = {one["id"]: one for one in Loader().load_data("partitions")["partitions"]}
@@ -49,6 +50,10 @@ class Iam:
         arn = f"arn:{self.partition}:iam::{ACCOUNT}:role/{name}"
         self.roles[arn] = Role(trusts_users, trusts_token)
         return arn
+
+    def add_session(self, role, seconds):
+        token, expires = secrets.token_urlsafe(), time.time() + seconds
+        return self._keep(Principal(role, token=token, expires=expires))
 
     def expire_sessions(self):
         for principal in self.principals.values():
@@ -97,20 +102,60 @@ class Iam:
             r"[\w+=,.@-]{2,64}", form["RoleSessionName"]
         ):
             raise Refusal(400, "ValidationError", "DurationSeconds or RoleSessionName is invalid")
-        session = self._keep(
-            Principal(form["RoleArn"], token=secrets.token_urlsafe(), expires=time.time() + seconds)
-        )
+        session = self.add_session(form["RoleArn"], seconds)
         credentials = {
             "AccessKeyId": session.key_id,
             "SecretAccessKey": session.secret,
             "SessionToken": session.token,
-            "Expiration": datetime.fromtimestamp(session.expires, UTC).isoformat(),
+            "Expiration": _iso(session.expires),
         }
         return {f"{action}Result": {"Credentials": credentials}}
 
     def _keep(self, principal):
         self.principals[principal.key_id] = principal
         return principal
+
+
+class FakeNodeIdentity(FakeService):
+    """EKS Pod Identity's agent and EC2's metadata service (version 2 only), which hand out `role`.
+
+    Actions: pod, token, roles, instance.
+    """
+
+    pod_token = "a.projected.token"
+
+    def __init__(self, iam, role, host):
+        super().__init__(host)
+        self._iam, self._role, self._session = iam, role, secrets.token_urlsafe()
+
+    def route(self, request):
+        if request.path == "/v1/credentials":
+            if request.headers.get("Authorization") != self.pod_token:
+                raise Refusal(400, "", "Service account token cannot be parsed")
+            return "pod", self._credentials
+        if (request.method, request.path) == ("PUT", "/latest/api/token"):
+            return "token", lambda: (200, self._session)
+        if request.headers.get("X-aws-ec2-metadata-token") != self._session:
+            raise Refusal(401, "")
+        match request.path.removeprefix("/latest/meta-data/iam/security-credentials/"):
+            case "":
+                return "roles", lambda: (200, "node")
+            case "node":
+                return "instance", self._credentials
+        raise Refusal(404, "")
+
+    def spell(self, refusal, request):
+        return refusal.message
+
+    def _credentials(self):
+        session = self._iam.add_session(self._role, 6 * 3600)
+        members = {"AccessKeyId": session.key_id, "SecretAccessKey": session.secret}
+        members |= {"Token": session.token, "Expiration": _iso(session.expires)}
+        return 200, json.dumps(members)
+
+
+def _iso(moment):
+    return datetime.fromtimestamp(moment, UTC).isoformat()
 
 
 def _denied(arn, action):

@@ -20,7 +20,7 @@ from providers.builtin.clouddns import CloudDns, CloudDnsConfig
 from providers.testing import Conformance
 from tests.fakes.clouddns import FakeCloudDns, FakeMetadata, private_key
 from tests.lab.bind import Bind, quoted
-from tests.provider_tools import ZONE, issuer_client, record, ref, resolve_through
+from tests.provider_tools import ZONE, issuer_client, record, ref
 
 WRITE, READ = "changes.create", "resourceRecordSets.list"
 
@@ -36,11 +36,6 @@ def ambient_key(monkeypatch, tmp_path):
 def bind(tmp_path_factory):
     with Bind(tmp_path_factory.mktemp("bind")) as server:
         yield server
-
-
-@pytest.fixture(autouse=True)
-def _resolver(bind, monkeypatch):
-    resolve_through(bind, monkeypatch)
 
 
 @pytest.fixture
@@ -181,7 +176,7 @@ async def test_each_refusal_tells_the_caller_what_to_do(google, zone, status, re
     async with connect(google) as client:
         with pytest.raises(ProviderError) as caught:
             await client.add(ZONE, [record()])
-    assert type(caught.value) is kind
+    assert type(caught.value) is kind and "Injected fault" in str(caught.value)
     assert google.calls[WRITE] == 1 and google.url not in str(caught.value)
 
 
@@ -226,7 +221,9 @@ async def test_the_identity_of_the_process_is_used_only_when_allowed(google, zon
         return issuer_client("clouddns", {"project": google.project}, **context)
 
     async with ambient(True) as client:
-        with pytest.raises(CredentialsRefused, match="no Google identity"):
+        with pytest.raises(
+            CredentialsRefused, match=r"no Google identity.*key\.json was not found"
+        ):
             await client.add(ZONE, [record()])
         ambient_key.write_text(google.key_json)
         await client.add(ZONE, [record()])

@@ -5,6 +5,7 @@ import time
 
 import boto3
 import pytest
+from botocore.utils import ContainerMetadataFetcher
 from moto.server import ThreadedMotoServer
 
 from providers import (
@@ -24,9 +25,10 @@ from providers.builtin.route53 import Route53, Route53Config
 from providers.testing import Conformance
 from tests.fakes.route53 import FakeRoute53, RecordSet
 from tests.fakes.service import Bucket, Refusal
-from tests.fakes.sts import PARTITIONS
+from tests.fakes.sts import PARTITIONS, FakeNodeIdentity
 from tests.lab.bind import Bind, quoted
-from tests.provider_tools import ZONE, digest, issuer_client, record, ref, resolve_through
+from tests.provider_tools import ZONE, digest, issuer_client, record, ref
+from tests.services.dns01_rig import Rig
 
 WRITE, READ, ZONES = "ChangeResourceRecordSets", "ListResourceRecordSets", "ListHostedZonesByName"
 
@@ -44,11 +46,6 @@ def _no_real_aws(monkeypatch):
 def bind(tmp_path_factory):
     with Bind(tmp_path_factory.mktemp("bind")) as server:
         yield server
-
-
-@pytest.fixture(autouse=True)
-def _resolver(bind, monkeypatch):
-    resolve_through(bind, monkeypatch)
 
 
 @pytest.fixture
@@ -308,8 +305,13 @@ async def test_of_two_public_zones_of_one_name_the_one_in_dns_is_chosen(aws, bin
     stale, live = aws.add_zone(ZONE, publish=False), aws.add_zone(ZONE)
     aws.seed(stale, ZONE, ["ns-1.awsdns.test."], rdtype="NS")
     aws.seed(live, ZONE, [each.to_text() for each in bind.rrset(ZONE, "NS")], rdtype="NS")
-    async with with_keys(aws) as client:
-        await client.add(ZONE, [one := record()])
+    keys = {"accessKeyID": aws.access_key_id, "secretAccessKeySecretRef": ref("secret")}
+    async with Rig(bind) as rig:
+        in_dns = rig.engine.name_server_lookup(rig.settings())
+        context = {"endpoints": aws.endpoints, "name_servers": in_dns}
+        secret = {"secret": aws.secret_access_key}
+        async with issuer_client("route53", keys, secret, **context) as client:
+            await client.add(ZONE, [one := record()])
     assert bind.txt(one.name) == [one.value]
 
 
@@ -470,6 +472,78 @@ async def test_the_process_may_get_its_web_identity_late(aws, zone, monkeypatch,
         monkeypatch.setenv("AWS_ROLE_ARN", role)
         await client.add(ZONE, [record()])
     assert {arn for arn, _, _ in aws.iam.signed} == {role}
+
+
+@pytest.fixture
+def irsa(aws, monkeypatch, tmp_path):
+    (tmp_path / "token").write_text("projected")
+    role = aws.iam.add_role("pod", trusts_token="projected".__eq__)
+    monkeypatch.setenv("AWS_ENDPOINT_URL_STS", aws.url)
+    monkeypatch.setenv("AWS_WEB_IDENTITY_TOKEN_FILE", str(tmp_path / "token"))
+    monkeypatch.setenv("AWS_ROLE_ARN", role)
+    return role
+
+
+@pytest.fixture
+def proxy(monkeypatch):
+    """Exempt is all of loopback, but in a way that only Go reads. The proxy knows no identity."""
+    with FakeRoute53() as fake:
+        for name in ("http_proxy", "HTTP_PROXY"):
+            monkeypatch.setenv(name, fake.url)
+        for name in ("no_proxy", "NO_PROXY"):
+            monkeypatch.setenv(name, "127.0.0.0/8")
+        yield fake
+
+
+async def test_irsa_follows_our_rules_for_proxies(aws, zone, irsa, proxy, monkeypatch):
+    async with without_keys(aws, allow_ambient_credentials=True) as client:
+        await client.add(ZONE, [record()])
+    assert not proxy.calls
+    proxy.iam = aws.iam
+    monkeypatch.setenv("AWS_ENDPOINT_URL_STS", "http://sts.invalid")
+    async with without_keys(aws, allow_ambient_credentials=True) as client:
+        await client.add(ZONE, [record()])
+    assert proxy.calls == {"AssumeRoleWithWebIdentity": 1}
+    assert {arn for arn, _, _ in aws.iam.signed} == {irsa}
+
+
+async def test_irsa_leaves_retries_to_the_caller(aws, zone, irsa):
+    aws.fail("AssumeRoleWithWebIdentity", 400, "Throttling", "Rate exceeded")
+    async with without_keys(aws, allow_ambient_credentials=True) as client:
+        with pytest.raises(Throttled, match="Rate exceeded"):
+            await client.add(ZONE, [record()])
+        await client.add(ZONE, [record()])
+
+
+@pytest.fixture
+def node(aws):
+    with FakeNodeIdentity(aws.iam, ROLE, "127.0.0.2") as fake:
+        yield fake
+
+
+async def test_an_instance_profile_never_comes_through_the_proxy(
+    aws, zone, node, proxy, monkeypatch
+):
+    monkeypatch.setenv("AWS_EC2_METADATA_SERVICE_ENDPOINT", node.url)
+    monkeypatch.delenv("AWS_EC2_METADATA_DISABLED")
+    async with without_keys(aws, allow_ambient_credentials=True) as client:
+        await client.add(ZONE, [record()])
+    assert {arn for arn, _, _ in aws.iam.signed} == {ROLE}
+
+
+async def test_pod_identity_passes_the_proxy_by_and_its_refusal_is_quoted(
+    aws, zone, node, proxy, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(ContainerMetadataFetcher, "SLEEP_TIME", 0)
+    monkeypatch.setenv("AWS_CONTAINER_CREDENTIALS_FULL_URI", f"{node.url}/v1/credentials")
+    monkeypatch.setenv("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE", str(token := tmp_path / "token"))
+    token.write_text("stale")
+    async with without_keys(aws, allow_ambient_credentials=True) as client:
+        with pytest.raises(ProviderError, match=r"cannot be parsed.*Pod Identity"):
+            await client.add(ZONE, [record()])
+        token.write_text(node.pod_token)
+        await client.add(ZONE, [record()])
+    assert {arn for arn, _, _ in aws.iam.signed} == {ROLE}
 
 
 ROLE = "arn:aws:iam::123456789012:role/dns"

@@ -24,7 +24,7 @@ class Dns01Edge:
         self._engine = Engine(term.clock, term.metrics.registry, self._leads)
         self._ledger = self._engine.ledger
         self.view = self._engine.view
-        self._clients = Clients(term.api, term.secrets, term.settings)
+        self._clients = Clients(term.api, term.secrets, term.settings, self._engine)
         self._accounts = Accounts(self._engine, self._clients, term.clock)
         self._orders = Orders(term.api, term.clock)
         self._loans: dict[str, Loan] = {}

@@ -86,8 +86,8 @@ class DnsCheck:
         no_identity = replace(
             settings, issuer_ambient_credentials=False, cluster_issuer_ambient_credentials=False
         )
-        self._clients = Clients(api, Secrets(api), no_identity)
         self._engine = Engine(Clock(), CollectorRegistry())
+        self._clients = Clients(api, Secrets(api), no_identity, self._engine)
 
     async def close(self) -> None:
         self._clients.close()
