@@ -1,5 +1,6 @@
 """`acme-solver serve clients`: the API's credentials."""
 
+import re
 from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -33,6 +34,20 @@ _acme_dns_option = click.option(
 )
 
 
+def _url(text: str) -> str:
+    if not re.fullmatch(r"https?://[^\s/@?#]+(/[^\s?#]*)?", text := text.strip()):
+        raise ValueError("it must be http://HOST:PORT or https://HOST:PORT")
+    return text.rstrip("/")
+
+
+_api_url_option = option(
+    "--api-url",
+    type=_url,
+    metavar="URL",
+    help="The API as clients reach it. Caddy reads it from that file.",
+)
+
+
 def _split(_context: click.Context, _parameter: object, lists: tuple[str, ...]) -> list[str]:
     return [name for names in lists for name in names.replace(",", " ").split()]
 
@@ -53,17 +68,24 @@ def clients() -> None:
 @_names("--domain", "A name that it may answer for; *.NAME for all names below NAME.")
 @_names("--target", "A CNAME target that it may write at.")
 @_acme_dns_option
+@_api_url_option
 @output_option
 @server_options
 @explaining_errors()
 def add(
-    name: str, domain: list[str], target: list[str], acme_dns: bool, output: str, **where: Any
+    name: str,
+    domain: list[str],
+    target: list[str],
+    acme_dns: bool,
+    api_url: str | None,
+    output: str,
+    **where: Any,
 ) -> None:
     """Print a new client's credential, as user:password. It is shown only once."""
     config = server_config(**where)
     homes = _homes(config, patterns(domain)) if acme_dns else None
     password = _change(config, lambda stored: stored.add(name, domain, target))
-    _print_credential(name, password, homes, output)
+    _print_credential(name, password, homes, api_url, output)
     if homes:
         _print_delegations(config, homes)
     if not domain and not target:
@@ -80,16 +102,19 @@ def add(
     help="How long the old password still works; 0 ends it now.",
 )
 @_acme_dns_option
+@_api_url_option
 @output_option
 @server_options
 @explaining_errors()
-def rotate(name: str, overlap: float, acme_dns: bool, output: str, **where: Any) -> None:
+def rotate(
+    name: str, overlap: float, acme_dns: bool, api_url: str | None, output: str, **where: Any
+) -> None:
     """Print a new credential for a client."""
     config, homes = server_config(**where), None
     if acme_dns:
         homes = _homes(config, _change(config, lambda stored: stored.get(name)).domains)
     row, password = _change(config, lambda stored: stored.rotate(name, overlap))
-    _print_credential(name, password, homes, output)
+    _print_credential(name, password, homes, api_url, output)
     if name == ADMIN and (file := config.state_dir / ADMIN_CREDENTIAL_FILE).exists():
         write_credential(file, name, password)
     if overlap:
@@ -203,9 +228,14 @@ def _homes(config: ServerConfig, domains: Iterable[str]) -> dict[str, str]:
     return homes
 
 
-def _print_credential(name: str, password: str, homes: dict[str, str] | None, output: str) -> None:
+def _print_credential(
+    name: str, password: str, homes: dict[str, str] | None, api_url: str | None, output: str
+) -> None:
     if homes:
-        accounts = {domain: account(name, password, home) for domain, home in homes.items()}
+        server = {"server_url": f"{api_url}/acme-dns"} if api_url else {}
+        accounts = {
+            domain: account(name, password, home) | server for domain, home in homes.items()
+        }
         print_json(accounts)
     elif output == "json":
         print_json({"username": name, "password": password})

@@ -204,6 +204,14 @@ async def test_an_account_writes_its_own_name_and_a_full_name_drops_its_oldest(s
     )
 
 
+async def test_the_accounts_file_names_the_server_for_caddy(server):
+    add = ("add", "caddy", "--domain=a.test", "--acme-dns")
+    assert "must be http://" in (await server.clients(*add, "--api-url=a.test:8090")).stderr
+    for command in (add, ("rotate", "caddy", "--acme-dns")):
+        result = await server.clients(*command, f"--api-url={server.api_url}/")
+        assert json.loads(result.stdout)["a.test"]["server_url"] == f"{server.api_url}/acme-dns"
+
+
 async def test_registration_is_open_only_to_the_named_networks(server):
     def register(**settings):
         return server.request("POST", server.api_url + "/acme-dns/register", **settings)
