@@ -18,7 +18,8 @@ from solvers.model.reasons import Fault, Reason
 from solvers.model.text import printable
 from solvers.standalone.errors import SetupError
 from solvers.standalone.server_config import ServerConfig
-from solvers.standalone.zone_routing import ZoneRouter, open_zones
+from solvers.standalone.zone_providers import open_zones
+from solvers.standalone.zone_routing import ZoneRouter
 
 # Someone is watching, so a fault that waiting may cure gets a few tries, and any other gets one.
 _TRIES = {Reason.PROVIDER_FAILED: 2, Reason.DNS_LOOKUP_FAILED: 2, Reason.PROVIDER_THROTTLED: 5}

@@ -95,7 +95,7 @@ async def open_services(config: ServerConfig, lasting: Lasting) -> AsyncIterator
         if config.zones:
             # Imported late: a server with no zones never loads the DNS engine.
             from solvers.standalone.record_keeper import RecordKeeper
-            from solvers.standalone.zone_routing import open_zones
+            from solvers.standalone.zone_providers import open_zones
 
             zones = open_zones(config, lasting.clock, lasting.metrics.registry)
             router = await stack.enter_async_context(zones)

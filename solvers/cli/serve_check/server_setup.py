@@ -26,7 +26,8 @@ from solvers.standalone.services import require_workable
 from solvers.standalone.store import Store, open_store
 from solvers.standalone.store.sqlite import DATABASE_FILE
 from solvers.standalone.values import Address
-from solvers.standalone.zone_routing import ZoneRouter, open_zones
+from solvers.standalone.zone_providers import open_zones
+from solvers.standalone.zone_routing import ZoneRouter
 
 
 def config_link(error: SetupError | None, name: str = "") -> Link:
