@@ -103,7 +103,7 @@ class Sqlite:
 def connect_to_file(path: Path, mode: str = "rw") -> sqlite3.Connection:
     """A file that has vanished is an error, and is not replaced by an empty one."""
     uri = f"{path.absolute().as_uri()}?mode={mode}"
-    return sqlite3.connect(uri, limits.STORE_LOCK_SECONDS, isolation_level=None, uri=True)
+    return sqlite3.connect(uri, timeout=limits.STORE_LOCK_SECONDS, isolation_level=None, uri=True)
 
 
 def _verify(path: Path) -> None:
