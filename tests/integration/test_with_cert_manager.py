@@ -24,9 +24,7 @@ async def test_a_certificate_becomes_ready_through_us(cert_manager, tenant, inst
 async def test_an_expired_authorization_is_followed_by_a_new_order(
     cert_manager, tenant, install, embed, ca_proxy, zones
 ):
-    await cert_manager.start(
-        WITHOUT_CHALLENGES, "--certificate-request-minimum-backoff-duration=2s"
-    )
+    await cert_manager.start(WITHOUT_CHALLENGES)
     await cert_manager.issuer(ca=ca_proxy.url)
     running = await embed()
     await zones.point(tenant.host("late"), spare_address())
@@ -49,6 +47,13 @@ async def test_an_expired_authorization_is_followed_by_a_new_order(
     await running.until(lambda: tenant.events("AuthorizationExpired"), step=30)
     await zones.point(tenant.host("late"))
 
-    await running.until(lambda: tenant.events("Valid"))
+    async def valid_after_its_back_off():
+        # It lasts an hour, and older versions have no flag to shorten it.
+        if "lastFailureTime" in (await tenant.get("certificates", name))["status"]:
+            long_ago = {"status": {"lastFailureTime": "2020-01-01T00:00:00Z"}}
+            await tenant.patch("certificates", name, long_ago, subresource="status")
+        return await tenant.events("Valid")
+
+    await running.until(valid_after_its_back_off)
     await cert_manager.issued(name)
     await install.assert_nothing_left()

@@ -18,6 +18,7 @@ from tests.integration.dns01_tools import QUICK
 from tests.lab.api import write_kubeconfig
 from tests.lab.install import run
 from tests.lab.issuer import http01, rfc2136
+from tests.lab.tools import kubernetes_is_at_least
 from tests.lab.waiting import eventually
 
 
@@ -135,10 +136,13 @@ async def test_the_exit_code_is_zero_for_work_under_way_and_two_for_no_such_name
     await tenant.create({"kind": "SolverChallenge", "metadata": {"name": "native"}, "spec": spec})
     await eventually(tenant.ready_pods)
 
+    # Only from 1.26 does kubectl run a plugin's completer.
+    complete = ["kubectl", "__complete", "acme-solver"]
+    complete = complete if kubernetes_is_at_least(26) else ["kubectl_complete-acme_solver"]
     waiting, unknown, completed = await asyncio.gather(
         run("acme-solver", "explain", "native", "-n", tenant.namespace),
         run("acme-solver", "explain", "natve", "-n", tenant.namespace, check=False),
-        run("kubectl", "__complete", "acme-solver", "explain", "-n", tenant.namespace, "nat"),
+        run(*complete, "explain", "-n", tenant.namespace, "nat"),
     )
 
     assert "Nothing is broken; work is under way." in waiting.stdout

@@ -30,18 +30,24 @@ async def assert_issued_at_the_first_try(tenant, cert_manager, certificates):
 async def test_challenges_caught_in_its_duplicate_pod_loop_become_valid_after_the_switch(
     cert_manager, tenant, install, api_proxy, audit
 ):
-    api_proxy.delay_watch("pods", 2)
+    # A busy machine can take longer than a short lag between two of its passes.
+    api_proxy.delay_watch("pods", 120)
     peer = await cert_manager.start(via=api_proxy)
     await cert_manager.issuer()
     certificate = await cert_manager.certificate(*tenant.hosts(3))
 
+    def pods_made():
+        return len(audit.creates("pods", tenant.namespace, user=USER))
+
     async def looping():
         reasons = [c.get("status", {}).get("reason", "") for c in await tenant.list("challenges")]
         assert any("multiple existing challenge solver pods" in each for each in reasons), reasons
-        made = audit.creates("pods", tenant.namespace, user=USER)
-        return len(made) >= 9
+        return True
 
-    await eventually(looping, timeout=120)
+    await eventually(lambda: pods_made() >= 6)
+    api_proxy.delay_watch("pods", 2)
+    await eventually(looping)
+    await eventually(lambda: pods_made() >= 9)
     peer.kill()
     await cert_manager.start(WITHOUT_CHALLENGES, via=api_proxy)
     # The watch is as late for us as it was for it.
