@@ -259,6 +259,9 @@ REMEDIES = {
         "# See why the controller is not running",
         "kubectl get pods -A -l 'app.kubernetes.io/name in (acme-solver,cert-manager)'",
     ),
+    Reason.VERSION_UNTESTED: _remedy(
+        (), "# See whether renewals work all the same", "acme-solver rehearse -A"
+    ),
     Reason.CERTIFICATE_NOT_FOUND: _remedy((), "kubectl -n {namespace} get certificates"),
     Reason.GAVE_WAY: _remedy(
         (), "# Rehearse again once it has ended", "acme-solver status -n {namespace}"

@@ -107,6 +107,7 @@ class Reason(StrEnum):
 
     # Found by the diagnosis commands and by rehearsals, never for a challenge
     NO_CONTROLLER = "NoController"
+    VERSION_UNTESTED = "VersionUntested"
     NO_MATCHING_SOLVER = "NoMatchingSolver"
     REQUEST_NOT_APPROVED = "RequestNotApproved"
     ORDER_FAILED = "OrderFailed"

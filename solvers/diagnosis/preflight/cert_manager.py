@@ -8,6 +8,7 @@ from itertools import zip_longest
 import yaml
 
 from solvers.diagnosis.chain import Link, State
+from solvers.diagnosis.preflight.versions import version_in, version_links
 from solvers.diagnosis.reader import DEPLOYMENT, Hidden, Reader
 from solvers.diagnosis.remedies import helm_upgrade, quoted
 from solvers.kube import kinds
@@ -18,6 +19,7 @@ from solvers.model.resources import Untyped
 from solvers.model.settings import Settings
 
 _LABELS = "app.kubernetes.io/name=cert-manager,app.kubernetes.io/component=controller"
+_VERSION_LABEL = "app.kubernetes.io/version"
 
 # Where each flag that we look at stands in cert-manager's configuration file.
 _CONFIG_FIELDS = {
@@ -41,6 +43,7 @@ class CertManager:
     name: str
     flags: Flags
     account_annotations: Mapping[str, str]
+    version: str = ""
 
 
 async def find_cert_manager(reader: Reader, likely_namespace: str) -> CertManager | None:
@@ -62,7 +65,9 @@ async def find_cert_manager(reader: Reader, likely_namespace: str) -> CertManage
         name = text_at(pod, "serviceAccountName") or "default"
         if account := await reader.get(SERVICE_ACCOUNT, namespace, name):
             annotations = account.metadata.annotations
-    return CertManager(namespace, found[0].metadata.name, flags, annotations)
+    meta = found[0].metadata
+    version = version_in(text_at(container, "image"), meta.labels.get(_VERSION_LABEL, ""))
+    return CertManager(namespace, meta.name, flags, annotations, version)
 
 
 def parse_flags(words: Sequence[str]) -> Flags:
@@ -126,7 +131,11 @@ def cert_manager_links(found: CertManager | None, settings: Settings, running: b
         cause = "acme-solver only rehearses and cert-manager's solver is off, so nothing solves."
         link.fix = [helm_upgrade(settings.lease_namespace, "rehearseOnly=false")]
         link.fail(Reason.NO_CONTROLLER, cause)
-    return [link, *differences(found.flags, settings)]
+    return [
+        link,
+        *version_links("cert-manager", found.version),
+        *differences(found.flags, settings),
+    ]
 
 
 def differences(flags: Flags, settings: Settings) -> Iterator[Link]:

@@ -20,6 +20,7 @@ from solvers.diagnosis.preflight.identity import Identity
 from solvers.diagnosis.preflight.installations import Installation, controller_link
 from solvers.diagnosis.preflight.secret_links import secret_link
 from solvers.diagnosis.preflight.stand_in import EXAMPLE_HOST, stand_in
+from solvers.diagnosis.preflight.versions import kubernetes_links
 from solvers.diagnosis.reader import CERTIFICATE, ISSUERS, Hidden, Reader
 from solvers.diagnosis.remedies import Blanks, add_fixes
 from solvers.diagnosis.subjects import names_in
@@ -63,6 +64,7 @@ async def check(
     if not (found and found.deployment):
         why = "no Deployment of it is in sight, so flags that you did not give are defaults"
         gaps.insert(0, untested("The controller's flags", why))
+    chains[0] += await kubernetes_links(reader)
     if Source.CERT_MANAGER in settings.sources:
         cert_manager = await find_cert_manager(reader, settings.cluster_resource_namespace)
         running = bool(await leading_leases(reader, settings.lease_namespace, clock.now()))

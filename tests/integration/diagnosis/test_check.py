@@ -12,12 +12,14 @@ from solvers.cli.controller_flags import build_settings
 from solvers.clock import Clock
 from solvers.diagnosis.chain import Explanation, walk
 from solvers.diagnosis.preflight.readiness import check as check_with
+from solvers.diagnosis.preflight.versions import KNOWN
 from tests.charts import CHART, only, render
 from tests.lab.admission import pod_with, refusing
 from tests.lab.api import b64
 from tests.lab.install import run
 from tests.lab.issuer import gateway, http01, rfc2136
 from tests.lab.layout import GATEWAY, IMAGE
+from tests.lab.tools import KUBERNETES
 from tests.lab.waiting import eventually
 
 ROLE = "eks.amazonaws.com/role-arn"
@@ -101,6 +103,18 @@ async def test_the_charts_job_passes_with_the_controllers_identity_and_writes_no
     writes = [w for w in audit.writes(user=install.user) if not w.resource.endswith("reviews")]
     assert {write.resource for write in writes} == {"pods", "services", "ingresses", "httproutes"}
     assert all("dryRun=All" in write.uri for write in writes)
+
+
+async def test_a_version_outside_the_known_ones_is_a_warning(install, check, monkeypatch):
+    assert await check(kind="Version") == []
+
+    label = {"metadata": {"labels": {"app.kubernetes.io/version": "v1.13.6"}}}
+    await install.api.patch("deployments", "cert-manager", label)
+    monkeypatch.setitem(KNOWN, "Kubernetes", ("1.10", "1.12"))
+
+    links = await check()
+    assert [link.name for link in links] == [f"Kubernetes {KUBERNETES}", "cert-manager 1.13"]
+    assert verdicts(links) == [("Version", "warning", "VersionUntested")] * 2
 
 
 def plugin(name, group="acme-solver.io"):
