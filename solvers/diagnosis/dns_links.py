@@ -31,7 +31,7 @@ async def dns_links(
     # A resolver that is asked too early remembers that there is no record.
     if scene.options.offline or (settings.recursive_only and not progress.presented):
         return [zone, record]
-    view, cnames = scene.dns.view(settings), placement.Chain(origin)
+    view, cnames = scene.dns.view(settings), placement.CnameChain(origin)
 
     async def is_last(name: str) -> bool:
         return provider == "acmedns" and name != origin

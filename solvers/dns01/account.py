@@ -29,7 +29,7 @@ ResultT = TypeVar("ResultT")
 
 
 @dataclass(slots=True)
-class Change:
+class SpreadingChange:
     """A batch that the provider took, and may still be spreading over its servers."""
 
     zone: str
@@ -43,7 +43,7 @@ class Change:
 @dataclass(slots=True)
 class Job:
     record: TxtRecord
-    done: asyncio.Future[tuple[Receipt, Change | None]]
+    done: asyncio.Future[tuple[Receipt, SpreadingChange | None]]
     queued_at: float
     tenant: str
     round: int
@@ -103,7 +103,7 @@ class Account:
             pending.worker = asyncio.create_task(self._work_off(zone, pending))
         return job
 
-    async def sync_of(self, change: Change) -> Outcome:
+    async def sync_of(self, change: SpreadingChange) -> Outcome:
         """However many records wait for a change, it is polled on one schedule."""
         if not change.in_sync and self._clock.monotonic() >= change.next_poll:
             change.polls += 1
@@ -116,11 +116,14 @@ class Account:
             except ProviderError as error:
                 change.failure = blocked_by(error)
             finally:
-                cap = 60.0 if change.failure or change.polls > 60 else 4.0
-                change.next_poll = self._clock.monotonic() + doubling(0.5, change.polls, cap)
+                is_slow = change.failure or change.polls > limits.QUICK_SYNC_POLLS
+                cap = limits.LONGEST_RETRY if is_slow else limits.LONGEST_QUICK_SYNC_POLL
+                pause = doubling(limits.FIRST_SYNC_POLL, change.polls, cap)
+                change.next_poll = self._clock.monotonic() + pause
         if change.in_sync:
             return DONE
-        wait = 0.25 if change.next_poll == math.inf else change.next_poll - self._clock.monotonic()
+        left = change.next_poll - self._clock.monotonic()
+        wait = limits.SYNC_POLL_TAKES if left == math.inf else left
         if change.failure:
             return Failing(change.failure.reason, change.failure.message, wait)
         message = f"Waiting for {self.name} to report the change on all its servers."
@@ -143,7 +146,7 @@ class Account:
                     (pending.queues[k][0].round, due, k) for k, due in dues.items() if due <= now
                 ]
                 if not ready:
-                    await self._clock.sleep(min(min(dues.values()) - now, 0.1))
+                    await self._clock.sleep(min(min(dues.values()) - now, limits.BATCH_QUEUE_POLL))
                     continue
                 turn, _, key = min(ready)
                 (action, size, _), jobs = key, pending.queues[key]
@@ -200,7 +203,7 @@ class Account:
                 )
                 _finish(jobs, Receipt(fault, batch_size=len(jobs), jitter=jitter()))
         else:
-            change = Change(zone, change_id) if change_id else None
+            change = SpreadingChange(zone, change_id) if change_id else None
             _finish(jobs, Receipt(signalled=change is not None), change)
 
     async def _call(self, call: str, send: Callable[[], Awaitable[ResultT]]) -> ResultT:
@@ -213,12 +216,10 @@ class Account:
             except Throttled as error:
                 self._calls.labels(self.name, call, "throttled").inc()
                 self._throttled, self._throttles = error, self._throttles + 1
-                pause = (
-                    max(
-                        error.retry_after or 0, doubling(0.5, self._throttles, limits.LONGEST_RETRY)
-                    )
-                    * jitter()
+                least = doubling(
+                    limits.FIRST_THROTTLED_PAUSE, self._throttles, limits.LONGEST_RETRY
                 )
+                pause = max(error.retry_after or 0, least) * jitter()
                 self._next_call = max(self._next_call, self._clock.monotonic() + pause)
                 if self._throttles >= limits.THROTTLED_TRIES:
                     raise
@@ -240,7 +241,7 @@ class Account:
                 self._next_call = self._clock.monotonic() + 1 / rate
 
 
-def _finish(jobs: list[Job], receipt: Receipt, change: Change | None = None) -> None:
+def _finish(jobs: list[Job], receipt: Receipt, change: SpreadingChange | None = None) -> None:
     for job in jobs:
         if not job.done.done():
             job.done.set_result((receipt, change))

@@ -13,7 +13,7 @@ from dns.rrset import RRset
 from solvers.clock import Clock
 from solvers.dns01 import dnssec
 from solvers.dns01.replies import alias_of, closest, hosts_of, is_authoritative, rrset_in, told
-from solvers.dns01.transport import NoAnswer, Transport
+from solvers.dns01.transport import DnsTransport, NoAnswer
 from solvers.model import limits
 from solvers.model.dns01_options import Server
 from solvers.model.dns_names import is_within, parent, text_of
@@ -43,7 +43,7 @@ class Delegation(NamedTuple):
 
 class Delegations:
     def __init__(
-        self, transport: Transport, clock: Clock, resolvers: Sequence[Server], port: int
+        self, transport: DnsTransport, clock: Clock, resolvers: Sequence[Server], port: int
     ) -> None:
         self._transport, self._clock = transport, clock
         self._resolvers, self._port = resolvers, port

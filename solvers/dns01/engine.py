@@ -10,11 +10,11 @@ from prometheus_client import CollectorRegistry, Counter
 
 from providers.host.runtime import Client
 from solvers.clock import Clock
-from solvers.dns01.account import Account, Change, Job
+from solvers.dns01.account import Account, Job, SpreadingChange
 from solvers.dns01.ledger import Ledger
 from solvers.dns01.placement import place
 from solvers.dns01.survey import survey
-from solvers.dns01.transport import Transport
+from solvers.dns01.transport import DnsTransport
 from solvers.dns01.view import View
 from solvers.model import limits
 from solvers.model.dns01_options import Dns01Settings, Server
@@ -48,10 +48,10 @@ class Engine:
         self.clock = clock
         self._may_write = may_write
         self._authoritative_port = authoritative_port
-        self._transport = Transport(clock)
+        self._transport = DnsTransport(clock)
         self.ledger = Ledger(clock)
         self._jobs: dict[Hashable, Job] = {}
-        self._changes: dict[Hashable, Change] = {}
+        self._changes: dict[Hashable, SpreadingChange] = {}
         self._views: dict[str, tuple[Callable[[tuple[str, ...], bool], View], float]] = {}
         self._calls = _calls_counter(registry)
 

@@ -4,6 +4,7 @@ import random
 import re
 
 from providers.errors import ProviderError
+from solvers.model import limits
 from solvers.model.reasons import Fault, Reason
 
 _VOLATILE = re.compile(
@@ -31,4 +32,4 @@ def blocked_by(error: ProviderError, retry_after: float | None = None) -> Fault:
 
 
 def jitter() -> float:
-    return random.uniform(1.0, 1.25)
+    return random.uniform(1.0, limits.MOST_PROVIDER_JITTER)

@@ -20,7 +20,7 @@ from solvers.model.reasons import Fault, Reason
 from solvers.model.txt_actions import Placement
 
 
-class Chain:
+class CnameChain:
     """The CNAMEs that start at a name. After a failed lookup it holds what was found so far."""
 
     def __init__(self, origin: str) -> None:
@@ -79,7 +79,7 @@ async def place(
     except Fault:
         # The provider may know the name only by where its CNAME leads.
         target = ""
-    delegated, chain = target is not None, Chain(origin)
+    delegated, chain = target is not None, CnameChain(origin)
     cannot_stay = target not in (None, origin) or not is_within(origin, settings.zone or origin)
     follow = settings.follow_cnames or delegated
     try:

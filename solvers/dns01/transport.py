@@ -32,7 +32,7 @@ class NoAnswer(Exception):
     """The server gave nothing that can be used. The text is stable and holds none of its bytes."""
 
 
-class Transport:
+class DnsTransport:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._sockets = socket_slots()

@@ -19,7 +19,7 @@ from solvers.clock import Clock
 from solvers.dns01 import dnssec
 from solvers.dns01.delegations import PROBE, Delegations, unanswered
 from solvers.dns01.replies import alias_of, closest, is_authoritative, rrset_in
-from solvers.dns01.transport import NoAnswer, Transport
+from solvers.dns01.transport import DnsTransport, NoAnswer
 from solvers.model import limits
 from solvers.model.dns01_options import Server
 from solvers.model.dns_names import PREFIX, is_within, parent
@@ -53,7 +53,7 @@ class Sighting(NamedTuple):
 class View:
     def __init__(
         self,
-        transport: Transport,
+        transport: DnsTransport,
         clock: Clock,
         resolvers: Sequence[Server],
         recursive_only: bool,

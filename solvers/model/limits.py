@@ -342,6 +342,20 @@ LONGEST_BATCH_WINDOW = 20.0
 BURST_ENDS_AFTER = 15.0
 # Brief throttling is no news. After so many refusals the status says it.
 THROTTLED_TRIES = 4
+# Most limits are counted by the second. Each further pause is twice as long.
+FIRST_THROTTLED_PAUSE = 0.5
+# A factor on each pause, so that clusters which share an account do not retry in step.
+MOST_PROVIDER_JITTER = 1.25
+# A batch that fills up is sent this soon, without waiting out its window.
+BATCH_QUEUE_POLL = 0.1
+# Between questions whether a change is in sync. They double, since each counts against the rate.
+FIRST_SYNC_POLL = 0.5
+# Route 53 mostly takes under a minute, and this much is added to it at worst.
+LONGEST_QUICK_SYNC_POLL = 4.0
+# After these four minutes a change is stuck, and is asked about as seldom as a failure.
+QUICK_SYNC_POLLS = 60
+# Records that find another's question under way come back for its answer after this.
+SYNC_POLL_TAKES = 0.25
 # A longer pause is reported, and does not hold the batch.
 MAX_PAUSE_IN_PLACE = 10.0
 # Each holds a connection to the API server, for a minute if the webhook hangs.

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from solvers.dns01 import Account, Dns01Settings, Engine, Entry, Publisher
-from solvers.dns01.placement import Chain, serves, too_many_cnames
+from solvers.dns01.placement import CnameChain, serves, too_many_cnames
 from solvers.dns01.view import Node, View
 from solvers.model import limits
 from solvers.model.reasons import Fault, Reason
@@ -100,7 +100,7 @@ class ZoneRouter:
 
     async def _follow(self, origin: str) -> tuple[str, Node | None]:
         """A name that cannot be looked up is taken as it is: a private zone needs no resolver."""
-        chain, own = Chain(origin), self._holding(origin)
+        chain, own = CnameChain(origin), self._holding(origin)
 
         async def is_last(name: str) -> bool:
             zone = self._holding(name) or own

@@ -190,12 +190,12 @@ async def test_names_that_get_no_answer_hold_up_no_other_tenants(tenant, tmp_pat
         from dns.rdatatype import A
         from providers.net.names import server_addresses
         from solvers.clock import Clock
-        from solvers.dns01.transport import Server, Transport
+        from solvers.dns01.transport import Server, DnsTransport
         from solvers.http01.addresses import Resolver
         from solvers.net.tenant import TENANT
 
         async def main():
-            transport, resolver = Transport(Clock()), Server("{address}")
+            transport, resolver = DnsTransport(Clock()), Server("{address}")
             async def ask(name):
                 return [(await transport.ask(resolver, name, A, recurse=True)).answer[0][0].address]
             ways = (server_addresses, Resolver().addresses, ask)

@@ -10,7 +10,7 @@ from unittest.mock import patch
 from providers.host import registry
 from providers.host.isolation import Lane
 from solvers.acme import registration
-from solvers.dns01.transport import Transport
+from solvers.dns01.transport import DnsTransport
 from solvers.http01 import addresses, probe, roll_call
 from tests.simulation import network, responder, zone
 from tests.simulation.dns_services import PROVIDERS
@@ -56,7 +56,7 @@ def stand_ins():
         patch.object(addresses, "look_up", network.look_up),
         patch.object(probe, "fetch", network.fetch),
         patch.object(roll_call, "fetch", responder.fetch),
-        patch.object(Transport, "_exchange", zone.exchange),
+        patch.object(DnsTransport, "_exchange", zone.exchange),
         patch.object(registry, "find", _find_provider),
         patch.object(Lane, "run", lambda lane, call, blocking: lane._on_loop(call)),
         patch("secrets.token_hex", lambda size: random.randbytes(size).hex()),

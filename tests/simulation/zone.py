@@ -57,7 +57,7 @@ class Zone:
 
 
 async def exchange(transport, server, name, rdtype, flags, signatures):
-    """In place of the one exchange of `solvers.dns01.transport.Transport`."""
+    """In place of the one exchange of `solvers.dns01.transport.DnsTransport`."""
     replica = PROCESS.get()
     world, zone = replica.world, replica.world.zone
     unanswered = world.obstructs("unanswered_names", name.removeprefix("_acme-challenge."))
