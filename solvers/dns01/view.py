@@ -17,7 +17,7 @@ from dns.rdatatype import CNAME, NS, SOA, TXT, A, RdataType
 
 from solvers.clock import Clock
 from solvers.dns01 import dnssec
-from solvers.dns01.delegations import PROBE, Delegations, unanswered
+from solvers.dns01.delegations import PROBE, Delegation, Delegations, unanswered
 from solvers.dns01.replies import alias_of, closest, is_authoritative, rrset_in
 from solvers.dns01.transport import DnsTransport, NoAnswer
 from solvers.model import limits
@@ -158,15 +158,26 @@ class View:
             ]
             if not sightings:
                 raise _bogus(f"No server of {zone} has a valid signature for {name}")
-            first = delegation.first if validated else ()
-            if first and not any(sighting.server in first for sighting in sightings):
-                failures = [f"{server} gives no usable answer" for server in first]
-                raise unanswered(f"server that the parent lists for {zone}", name, failures)
+            if validated:
+                self._require_way_in(name, zone, delegation, sightings)
         except Fault:
             self._nodes.forget(name)
             self._delegations.forget(zone)
             raise
         return sightings
+
+    def _require_way_in(
+        self, name: str, zone: str, delegation: Delegation, sightings: list[Sighting]
+    ) -> None:
+        """A resolver may know only the parent's list of servers, or only the zone's."""
+        first, own = delegation.first, delegation.own
+        if first and not any(sighting.server in first for sighting in sightings):
+            failures = [f"{server} gives no usable answer" for server in first]
+            raise unanswered(f"server that the parent lists for {zone}", name, failures)
+        # It goes back to the parent's after refusals, but silence outlasts the CA's patience.
+        if own and all(map(self._transport.is_silent, own)):
+            failures = [f"{server} does not answer" for server in own]
+            raise unanswered(f"server that {zone} lists", name, failures)
 
     async def _is_intercepted(self, name: str) -> bool:
         """Some routers send all DNS traffic to their own resolver, which a lame server is not."""

@@ -22,10 +22,13 @@ ZONES = {
         split NS ns.split
         ns.split A 127.0.0.3
         left NS retired
+        deaf NS ns
+        dead A 127.0.0.5
         new A 127.0.0.2
         retired A 127.0.0.3
     """.replace("  ", ""),
     "acme.example.test": "",
+    "deaf.example.test": "@ NS dead.example.test.",
     "auth.test": "",
     "locked.test": "* CNAME lb.auth.test.",
     "home.test": "@ NS ns\nns A 127.0.0.4",
@@ -153,6 +156,14 @@ async def test_a_retired_server_that_the_parent_still_lists_holds_the_check(rig,
     retired.fault = "refused"
     rig.clock.skip(wait.retry_after)
     await value.verify()
+
+
+async def test_a_zone_that_lists_only_dead_servers_is_held_though_the_parents_answer(rig, tmp_path):
+    account, _ = await rig.scripted()
+    with Unbound(tmp_path, {"example.test": rig.bind}) as resolver:
+        value = rig.open("a.deaf.example.test", nameservers=(resolver.address,))
+        await value.publish(account, discard)
+        assert "No server that deaf.example.test lists" in (await blocked(value.verify())).message
 
 
 async def test_the_public_servers_of_a_private_zones_name_do_not_unless_they_lead_to_it(rig, moved):
