@@ -70,6 +70,8 @@ SETBACKS_COUNT_FOR = 600.0
 COMFORTABLE_PAGE_BYTES = 64 * 1024
 # The API server refuses a ConfigMap of more than 1 MiB.
 FULL_PAGE_BYTES = 1000 * 1024
+# A replica that is further behind than this fails the roll call of any new token.
+REPLICA_LAG = 3.5
 # A replica's watch is usually milliseconds behind the write. One that is seconds behind is named.
 ROLL_CALL_PAUSES = (0.01, 0.03, 0.1, 0.3, 1.0, 2.0)
 # Half of it is for connecting, which each challenge waits for when a replica's node has died.

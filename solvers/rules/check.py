@@ -6,13 +6,14 @@ a change a moment late, so none begins right after a repair, or after a duplicat
 
 import dataclasses
 import math
+from itertools import takewhile
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from solvers.http01 import pod_status
 from solvers.model import limits
-from solvers.model.actions import Announce, Delete, Diagnose, Probe, Relabel
+from solvers.model.actions import AddPath, Announce, Delete, Diagnose, Probe, Relabel, WriteJournal
 from solvers.model.http01_options import Http01Settings
 from solvers.model.journal import Http01Entry
 from solvers.model.outcomes import DONE, Failing, Instant, Waiting
@@ -67,6 +68,9 @@ def notice(memory: CheckMemory, work: Work, chain: Chain) -> CheckMemory:
         memory = replace(memory, moved_at=entry.moved_at, repaired_at=now)
     if chain.route is None:
         return memory
+    if (added := work.seen.last(AddPath)) and not _follows_its_journal(work, added):
+        # An earlier try may have put it there, and another leader taken it out a moment ago.
+        memory = replace(memory, repaired_at=max(memory.repaired_at, added.ended))
     if (repairs := entry.service.losses + entry.route.losses) > memory.repairs:
         memory = replace(memory, repairs=repairs, repaired_at=now)
     others = frozenset(
@@ -136,6 +140,11 @@ def _diagnose(work: Work, chain: Chain, failure: CheckFailed) -> Next:
     if chain.pod and fault is failure:
         return Failing(fault.reason, f"The pod is ready, but the route fails: {fault.message}")
     return responder.explain(work, chain.responder, fault) if chain.responder else Failing.of(fault)
+
+
+def _follows_its_journal(work: Work, added: Result) -> bool:
+    earlier = takewhile(lambda result: result is not added, work.seen.results)
+    return any(isinstance(result.action, WriteJournal) for result in earlier)
 
 
 def _grounds(chain: Chain) -> object:

@@ -81,7 +81,7 @@ def _plan(
         if step := keep_none(kind, [obj.metadata for obj in own], now):
             return step
         return held_back(kind, slot, now) or _create(wanted)
-    if kept is None:
+    if kept is None or _only_another_serves(work, kept, living):
         return _adopt(work, living, slot)
     surplus = keep_none(kind, [obj.metadata for obj in own if obj is not kept], now)
     if isinstance(surplus, Delete):
@@ -172,6 +172,13 @@ def slot_for(obj: Object, slot: Slot) -> Slot:
     # An adopted pod that cannot start is replaced once, as one with old settings is.
     settings = meta.annotations.get(SETTINGS_ANNOTATION, "adopted" * isinstance(obj, Pod))
     return replace(slot, name=meta.name, uid=meta.uid, settings=settings)
+
+
+def _only_another_serves(work: Work, kept: Object, living: Iterable[Object]) -> bool:
+    """The CA may be on its way, and then the pod that it would reach must stay."""
+    if work.journal.accepted_at is None or not isinstance(kept, Pod) or pod_status.is_ready(kept):
+        return False
+    return any(isinstance(obj, Pod) and pod_status.is_ready(obj) for obj in living)
 
 
 def _adopt(work: Work, living: Iterable[Object], slot: Slot) -> Slot:

@@ -2,22 +2,28 @@
 
 import asyncio
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
+from solvers.model.ways import Way, Ways
 from tests.simulation import meddling
 from tests.simulation.cluster import PATH, condition, is_leaving, is_serving, paths
 from tests.simulation.issuers import HTTP_SOLVERS, Request, dns_solver
 from tests.simulation.obstacles import obstacle
 from tests.simulation.schedules.stage import steady
+from tests.simulation.schedules.ways import FOR_ALL
 from tests.simulation.stand_ins import stand_ins
 from tests.simulation.world import World
 
 
-def race(script):
+def race(script, way=None):
     """Run it in a few worlds, whose delays differ, and require each to converge."""
 
     async def whole(world):
+        if way:
+            world.responder.install()
+            world.configure(ways=Ways(way, frozenset(Way), FOR_ALL))
         world.start()
         await asyncio.sleep(1)
         await script(world)
@@ -431,3 +437,50 @@ async def test_ready_that_another_write_took_away_comes_back_only_after_a_new_ch
     await asyncio.sleep(20)
     assert condition(world.issuers.object_of(request), "Ready")["status"] == "True"
     world.issuers.delete(request)
+
+
+@race
+async def test_a_duplicate_that_alone_serves_stays_while_the_ca_validates(world):
+    steady(world)
+    world.ingress.lags = (0.05,)
+    request = order(world, "ingress")
+    call = await intercept(world, "accept", way_there=10)
+    call.replica.watches_held_until["pods"] = world.loop.now + 9
+    (ours,) = world.api.all("pods")
+    while len(world.api.all("pods")) < 2:
+        meddling.duplicate(world)
+    await until(lambda: all(map(is_serving, world.api.all("pods"))))
+    world.cluster.lose_node(world.api.current("pods", ours))
+    world.delay = lambda *choices: max(choices)
+    await until(lambda: request.authorization.status != "pending")
+    assert request.authorization.status == "valid"
+
+
+@race
+async def test_a_path_that_came_and_went_before_it_was_journalled_is_put_back_as_a_repair(world):
+    steady(world)
+    world.ingress.lags = (2,)
+    order(world, "edit")
+    call = await intercept(world, "PATCH ingresses")
+    call.replica.crash()
+    await asyncio.sleep(3)
+    world.tenants = ("red",)
+    meddling.revert_shared_ingress(world)
+    world.start()
+
+
+@partial(race, way=Way.STANDING)
+async def test_a_token_that_comes_back_counts_only_once_the_replicas_have_heard_it_go(world):
+    steady(world)
+    first = order(world, "ingress")
+    await intercept(world, "PATCH configmaps")
+    await until(world.responder.tokens)
+    slow = world.responder.ready()[0]
+    slow.deaf_until = world.loop.now + 2.5
+    world.issuers.delete(first)
+    await until(lambda: not world.responder.tokens())
+    slow.deaf_until = world.loop.now + 30
+    world.delay = lambda *choices: max(choices)
+    second = world.issuers.create(replace(first))
+    await until(lambda: second.authorization.status != "pending")
+    assert second.authorization.status == "valid"

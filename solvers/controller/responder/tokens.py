@@ -1,7 +1,9 @@
 """Keeps the responder's ConfigMaps equal to the wanted tokens, many changes to a write."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+
+from msgspec.structs import replace
 
 from solvers.controller.responder.upkeep_queue import upkeep_queue
 from solvers.controller.term import Term
@@ -45,6 +47,8 @@ class TokenWriter:
         self._wanted: dict[str, dict[str, Bid]] = {}
         """For each token key, the answer that each challenge key wants there."""
         self._served: dict[str, str] = {}
+        self._withdrawn: dict[str, float] = {}
+        """For each token key that was just removed, until when a replica may not have heard."""
         self._over_share: set[str] = set()
         self._trouble: Waiting | Failing | None = None
         self._setbacks = 0
@@ -70,6 +74,9 @@ class TokenWriter:
     def outcome(self, token_key: str, answer: str) -> Outcome:
         if (served := self._served.get(token_key)) is None:
             return _OVER_SHARE if token_key in self._over_share else self._trouble or _UNDER_WAY
+        if (left := self._withdrawn.get(token_key, 0.0) - self._clock.monotonic()) > 0:
+            # A replica that still has it from before would pass the roll call, and then drop it.
+            return replace(_UNDER_WAY, retry_after=left)
         return DONE if served == answer else _TAKEN
 
     async def _converge(self, _: str) -> float | None:
@@ -114,9 +121,15 @@ class TokenWriter:
         for name, data in patches.items():
             cache = self._pages[name]
             self._in_doubt.add(name)
+            self._note_withdrawals(key for key, answer in data.items() if answer is None)
             cache.learn(await self._api.patch(cache.kind, held[name].metadata, {"data": data}))
             self._in_doubt.remove(name)
         return bool(patches)
+
+    def _note_withdrawals(self, token_keys: Iterable[str]) -> None:
+        now = self._clock.monotonic()
+        self._withdrawn = {key: until for key, until in self._withdrawn.items() if until > now}
+        self._withdrawn |= dict.fromkeys(token_keys, now + limits.REPLICA_LAG)
 
     def _take_stock(self) -> bool:
         """Wakes those whose token came or went. True if another client has removed one."""

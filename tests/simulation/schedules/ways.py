@@ -9,7 +9,7 @@ from tests.simulation.cluster import is_bridge, owner
 from tests.simulation.guarantees import NEIGHBOURS_UNHARMED, NOTHING_TOUCHED, TRUE_STATUS
 from tests.simulation.schedules.stage import HTTP, begin, end, plan_faults, steady, until
 
-_FOR_ALL = (Grant(frozenset({"*"}), frozenset({"*"})),)
+FOR_ALL = (Grant(frozenset({"*"}), frozenset({"*"})),)
 _BLOCKERS = {Way.SHARED: "ChangeReverted", Way.STANDING: "StandingNotAllowed"}
 
 
@@ -79,7 +79,7 @@ _OF_THE_RESPONDER = (
 )
 
 
-async def _begin(world, way, grants=_FOR_ALL, **more):
+async def _begin(world, way, grants=FOR_ALL, **more):
     world.responder.install()
     await begin(world, HTTP, ways=Ways(way, frozenset(Way), grants), **more)
 
