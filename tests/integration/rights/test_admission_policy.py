@@ -135,7 +135,10 @@ async def test_it_confines_the_controller_or_the_chart_refuses_the_cluster(
         for order in orders:
             await order.issued()
         await install.assert_nothing_left(keep=["site"])
+        # The check Job's dry runs are made with the same identity.
+        await run("acme-solver", "check", *install.flags(), "--offline", check=False)
         writes = audit.writes(user=install.user, since=mark)
+        assert {each.resource for each in writes if "dryRun" in each.uri} >= {"pods", "ingresses"}
         assert not [each for each in writes if each.code in (403, 422)]
         assert "duplicate" in {each.name for each in writes if each.verb == "delete"}
         assert (await tenant.get("ingresses", "site"))["spec"] == site["spec"]

@@ -34,7 +34,10 @@ async def faults_found_by_check(install, tenant, **values):
     deployment = only(render(install.namespace, **values), "Deployment")
     await install.api.create(deployment | {"spec": deployment["spec"] | {"paused": True}})
     command = ("check", f"--lease-namespace={install.namespace}", "--offline", "-o", "json")
-    chains = json.loads((await run("acme-solver", *command, check=False)).stdout)["chains"]
+    try:
+        chains = json.loads((await run("acme-solver", *command, check=False)).stdout)["chains"]
+    finally:
+        await install.api.delete("deployments", "acme-solver")
     (account,) = (link for link in chains[0] if link["kind"] == "ServiceAccount")
     assert account["state"] == "ok", account
     return {
