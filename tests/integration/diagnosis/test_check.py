@@ -388,7 +388,9 @@ async def test_with_no_flags_it_checks_the_install_that_it_finds(tenant, install
         await install.api.delete("deployments", "acme-solver")
 
     chains = msgspec.json.decode(result.stdout, type=Explanation).chains
-    ours = [chain for chain in chains if chain[0].kind != "ClusterIssuer"]
+    # It also finds the installs of tests that run meanwhile.
+    homes = (install.namespace, tenant.namespace)
+    ours = [chain for chain in chains if chain[0].name.partition("/")[0] in homes]
     assert verdicts(link for link in walk(ours) if link.reason) == [
         ("Controller", "broken", "NoController"),
         ("Node", "broken", "PodUnschedulable"),

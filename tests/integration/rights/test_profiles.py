@@ -91,6 +91,7 @@ async def test_http01_alone_reads_only_the_listed_account_keys(
     assert not audit.requests(user=install.user, code=403)
     assert {each.name for each in audit.requests("secrets", user=install.user)} == {"http-account"}
     assert "rbac.secrets" in await (await unlisted.order()).reason("AccessDenied")
+    assert {e.name for e in audit.requests(user=install.user, code=403)} == {"unlisted-account"}
     await assert_refused(install, tenant, ())
     found = await faults_found_by_check(install, tenant, **values)
     assert found == {"http": [], "unlisted": ["AccessDenied"]}
