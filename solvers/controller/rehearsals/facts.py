@@ -56,7 +56,8 @@ class FactFinder:
                 lambda: self._account(issuer, whole),
             )
             policies = await self._policies(certificate, issuer)
-            if any(dig(solver, "http01") is not None for solver in facts.solvers):
+            over_http = any(dig(solver, "http01") is not None for solver in facts.solvers)
+            if over_http and self._term.settings.ways_offered:
                 hosts = await self._ingress_hosts(rehearsal.metadata.namespace)
                 facts = replace(facts, ingress_hosts=hosts)
         except Fault as fault:
