@@ -203,7 +203,8 @@ class Api:
     async def delete(self, resource, name=None, namespace=None, grace=None, **options):
         """Delete one object, or with no name all in the namespace. Absence is no error."""
         assert name or (resource not in _CLUSTER_WIDE and (namespace or self.namespace))
-        options["gracePeriodSeconds"] = grace
+        # Kubernetes 1.25 cannot delete a collection unless the options name their kind.
+        options |= {"apiVersion": "v1", "kind": "DeleteOptions", "gracePeriodSeconds": grace}
         return await self._unless_absent("DELETE", self.path(resource, name, namespace), options)
 
     async def evict(self, pod, namespace=None):
