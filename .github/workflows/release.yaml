@@ -19,6 +19,8 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
+          # The upgrade test takes the first release from the history.
+          fetch-depth: 0
       - name: Check the tag and the settings
         run: |
           : "${REPOSITORY:?Set the variable IMAGE_REPOSITORY}"

@@ -1,14 +1,12 @@
 import pytest
 
 from tests.lab.fixtures import *  # noqa: F403
-from tests.lab.layout import lab_file
 from tests.lab.release import Release
 
 
 @pytest.fixture
 async def new_release(api, new_tenant):
     """`new_release()` gives a Release to install. It is stopped when the test ends."""
-    assert lab_file("node").read_text() == "real", "Run with: python -m tests.lab run --node real"
     made = []
 
     def make(namespace=None):

@@ -2,7 +2,6 @@
 
 import pytest
 
-from tests.lab.install import run
 from tests.lab.issuer import Issuer, certificate_names, rfc2136
 from tests.lab.layout import IMAGE, spare_address
 from tests.lab.release import RESTRICTED
@@ -62,7 +61,6 @@ async def test_the_charts_check_runs_as_a_job_with_the_controllers_rights(
 
     await eventually(has_failed, 120)
 
-    log = await run("kubectl", "logs", "-n", release.namespace, "job/acme-solver-check-1")
-    await release.api.delete("jobs", "acme-solver-check-1", propagationPolicy="Background")
-    assert f"{tenant.namespace}/keyless" in log.stdout and "SecretMissing" in log.stdout
+    log = await release.log("check")
+    assert f"{tenant.namespace}/keyless" in log and "SecretMissing" in log
     assert audit.requests("secrets", tenant.namespace, user=release.user, name="tsig", code=404)

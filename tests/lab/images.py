@@ -6,19 +6,22 @@ import io
 import json
 import os
 import platform
+import re
 import shutil
 import subprocess
 import tarfile
 import tempfile
 from pathlib import Path
 
-from tests.lab.layout import IMAGE, REPO
+from tests.lab.layout import CHART_IMAGE, IMAGE, REPO
+from tests.lab.progress import working
 from tests.lab.tools import search_path
 
 # Only root builds images, so they stay in root's own cache even when the tools are a user's.
 _CACHE = Path.home() / ".cache/acme-solver/images"
 _BASE = "localhost/python-stand-in:bookworm"
 _SOURCES = ("Dockerfile", "pyproject.toml", "requirements.lock", "solvers", "providers")
+_OCI = "application/vnd.oci.image."
 _HOST_ROOTS = "/etc/ssl/certs/ca-certificates.crt"
 
 
@@ -34,11 +37,9 @@ def _buildah(*words):
     return _run("buildah", f"--root={_CACHE}/storage", f"--runroot={_CACHE}/run", *words)
 
 
+@working("Making a base image with debootstrap (once; about a minute)")
 def _build_base():
     """Debian's own Python, standing in for the Dockerfile's default base image."""
-    if _BASE in _buildah("images", "--format={{.Name}}:{{.Tag}}"):
-        return
-    print("Making a base image with debootstrap (once; about a minute)", flush=True)
     root = _CACHE / "base"
     shutil.rmtree(root, ignore_errors=True)
     packages = "--include=python3,python3-venv,ca-certificates"
@@ -62,28 +63,35 @@ def _source_digest():
     return digest.hexdigest()[:16]
 
 
+@working("Building the image from the Dockerfile (after each change; about a minute)")
+def _build_into(archive):
+    mirror = ["--build-arg=PIP_INDEX_URL"] if "PIP_INDEX_URL" in os.environ else []
+    _buildah(
+        *("build", "--isolation=chroot", "--pull-never", f"--tag={IMAGE}"),
+        *(f"--build-arg=BASE={_BASE}", *mirror),
+        *(f"--volume={_HOST_ROOTS}:/run/roots.crt:ro", "--build-arg=PIP_CERT=/run/roots.crt"),
+        REPO,
+    )
+    # The newest two stay, for other checkouts and for labs that are just starting.
+    for old in sorted(_CACHE.glob("*.tar"), key=os.path.getmtime)[:-2]:
+        old.unlink()
+    (_CACHE / "new.tar").unlink(missing_ok=True)
+    _buildah("push", IMAGE, f"docker-archive:{_CACHE}/new.tar:{IMAGE}")
+    _buildah("rmi", IMAGE)
+    (_CACHE / "new.tar").rename(archive)
+
+
 def build():
     """Build the real Dockerfile unless the sources are unchanged, and return the archive."""
     _CACHE.mkdir(parents=True, exist_ok=True)
     with (_CACHE / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         archive = _CACHE / f"acme-solver-{_source_digest()}.tar"
-        if archive.exists():
-            return archive
-        _build_base()
-        print("Building the image from the Dockerfile", flush=True)
-        mirror = ["--build-arg=PIP_INDEX_URL"] if "PIP_INDEX_URL" in os.environ else []
-        _buildah(
-            *("build", "--isolation=chroot", "--pull-never", f"--tag={IMAGE}"),
-            *(f"--build-arg=BASE={_BASE}", *mirror),
-            *(f"--volume={_HOST_ROOTS}:/run/roots.crt:ro", "--build-arg=PIP_CERT=/run/roots.crt"),
-            REPO,
-        )
-        for old in _CACHE.glob("*.tar"):
-            old.unlink()
-        _buildah("push", IMAGE, f"docker-archive:{_CACHE}/new.tar:{IMAGE}")
-        _buildah("rmi", IMAGE)
-        return (_CACHE / "new.tar").rename(archive)
+        if not archive.exists():
+            if _BASE not in _buildah("images", "--format={{.Name}}:{{.Tag}}"):
+                _build_base()
+            _build_into(archive)
+        return archive
 
 
 def _tar(files):
@@ -96,28 +104,65 @@ def _tar(files):
     return buffer.getvalue()
 
 
+def _ctr(*words):
+    """This runs inside the lab."""
+    return _run("ctr", "--namespace=k8s.io", *words)
+
+
 def load(archive):
-    """Put an archive's image on the real node. This runs inside the lab."""
-    _run("ctr", "--namespace=k8s.io", "images", "import", archive)
+    """Put the image that `build` made on the real node."""
+    _ctr("images", "import", archive)
+    _ctr("images", "tag", IMAGE, CHART_IMAGE)
 
 
 def containers():
     """Those on the real node, stopped ones included."""
-    return _run("ctr", "--namespace=k8s.io", "containers", "list", "--quiet").split()
+    return _ctr("containers", "list", "--quiet").split()
+
+
+def _load_on_top(tag, files, config, layers):
+    """Add an image of one new layer, on top of `layers` that the node has already."""
+    blobs = {}
+
+    def describe(kind, content):
+        digest = hashlib.sha256(content).hexdigest()
+        blobs[f"blobs/sha256/{digest}"] = content
+        return {"mediaType": _OCI + kind, "digest": f"sha256:{digest}", "size": len(content)}
+
+    layer = describe("layer.v1.tar", _tar(files))
+    config["rootfs"]["diff_ids"].append(layer["digest"])
+    manifest = {
+        "schemaVersion": 2,
+        "config": describe("config.v1+json", json.dumps(config).encode()),
+        "layers": [*layers, layer],
+    }
+    image = describe("manifest.v1+json", json.dumps(manifest).encode())
+    image["annotations"] = {"io.containerd.image.name": tag}
+    blobs["index.json"] = json.dumps({"schemaVersion": 2, "manifests": [image]}).encode()
+    blobs["oci-layout"] = b'{"imageLayoutVersion": "1.0.0"}'
+    with tempfile.NamedTemporaryFile() as archive:
+        Path(archive.name).write_bytes(_tar(blobs))
+        _ctr("images", "import", archive.name)
 
 
 def load_program(tag, program, *arguments):
     """Put an image on the real node that holds one statically linked program."""
-    layer = _tar({program.name: program.read_bytes()})
     config = {
         "architecture": {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()],
         "os": "linux",
         "config": {"User": "65535", "Entrypoint": [f"/{program.name}", *arguments]},
-        "rootfs": {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(layer).hexdigest()}"]},
+        "rootfs": {"type": "layers", "diff_ids": []},
     }
-    manifest = [{"Config": "config.json", "RepoTags": [tag], "Layers": ["layer.tar"]}]
-    files = {"config.json": config, "manifest.json": manifest}
-    files = {name: json.dumps(content).encode() for name, content in files.items()}
-    with tempfile.NamedTemporaryFile() as archive:
-        Path(archive.name).write_bytes(_tar(files | {"layer.tar": layer}))
-        load(archive.name)
+    _load_on_top(tag, {program.name: program.read_bytes()}, config, [])
+
+
+def load_with_packages(tag, folder):
+    """Put IMAGE on the real node again, with this folder's Python packages ahead of its own."""
+    digest = re.search(r"sha256:\w+", _ctr("images", "list", f"name=={IMAGE}"))[0]
+    manifest = json.loads(_ctr("content", "get", digest))
+    config = json.loads(_ctr("content", "get", manifest["config"]["digest"]))
+    config["config"]["Env"].append("PYTHONPATH=/packages")
+    del config["history"]
+    paths = [path for path in folder.rglob("*") if path.is_file()]
+    files = {f"packages/{path.relative_to(folder)}": path.read_bytes() for path in paths}
+    _load_on_top(tag, files, config, manifest["layers"])

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import tomllib
 from pathlib import Path
 
 REPO = Path(__file__).resolve().parents[2]
@@ -16,6 +17,10 @@ GATEWAY = {"kind": "Gateway", "namespace": "default", "name": "lab", "sectionNam
 SPARE_NETWORK = "10.245.0.0/16"
 
 IMAGE = "localhost/acme-solver:lab"
+VERSION = tomllib.loads((REPO / "pyproject.toml").read_text())["project"]["version"]
+# What the chart names by default: today's, which is IMAGE again, and the first release's.
+CHART_IMAGE = f"localhost/acme-solver:{VERSION}"
+RELEASED_IMAGE = "localhost/acme-solver:0.1.0"
 CERT_MANAGER_IMAGE = "localhost/cert-manager-solver:lab"
 PAUSE_IMAGE = "localhost/pause:lab"
 
@@ -25,6 +30,10 @@ def lab_file(name=""):
     if "LAB_DIR" not in os.environ:
         raise RuntimeError("This needs the lab. Run it with: python -m tests.lab run COMMAND")
     return Path(os.environ["LAB_DIR"], name)
+
+
+def on_real_node():
+    return lab_file("node").read_text() == "real"
 
 
 def next_number():

@@ -1,6 +1,7 @@
 """One pod of the light node, with the status that a kubelet would give it.
 
-IMAGE runs `acme-solver` with the container's arguments, listening on the pod's address.
+IMAGE runs `acme-solver` with the container's arguments, listening on the pod's address. So do
+CHART_IMAGE, and RELEASED_IMAGE with the code that `first_release` unpacks.
 CERT_MANAGER_IMAGE runs `acme-solver respond`, which takes the same flags. PRIVATE_IMAGE is IMAGE,
 but is pulled only for a pod with a pull secret. PAUSE_IMAGE and ROOT_IMAGE (whose user is root) run
 nothing: as init containers they succeed, as others they stay up. No other image can be pulled.
@@ -9,16 +10,31 @@ A program's output goes to log/pods/NAMESPACE_NAME.log.
 """
 
 import asyncio
+import re
 import time
 from datetime import UTC, datetime
 
 from tests.lab.api import write_kubeconfig
-from tests.lab.layout import CERT_MANAGER_IMAGE, IMAGE, NODE_IP, PAUSE_IMAGE, lab_file
+from tests.lab.layout import (
+    CERT_MANAGER_IMAGE,
+    CHART_IMAGE,
+    IMAGE,
+    NODE_IP,
+    PAUSE_IMAGE,
+    RELEASED_IMAGE,
+    lab_file,
+)
 from tests.lab.pod_process import PodProcess
 
 PRIVATE_IMAGE = "localhost/private/acme-solver:lab"
 ROOT_IMAGE = "localhost/root:lab"
-_PROGRAMS = {IMAGE: [], PRIVATE_IMAGE: [], CERT_MANAGER_IMAGE: ["respond"]}
+_PROGRAMS = {
+    IMAGE: [],
+    CHART_IMAGE: [],
+    RELEASED_IMAGE: [],
+    PRIVATE_IMAGE: [],
+    CERT_MANAGER_IMAGE: ["respond"],
+}
 _FINAL = ("Succeeded", "Failed")
 
 
@@ -32,6 +48,14 @@ def _waiting(reason, message=None):
 
 def _terminated(code):
     return {"terminated": {"exitCode": code, "reason": "Error" if code else "Completed"}}
+
+
+def _value(variable, pod):
+    if reference := variable.get("valueFrom", {}).get("fieldRef"):
+        for key in re.findall(r"(?<=')[^']+(?=')|\w+", reference["fieldPath"]):
+            pod = pod.get(key, {})
+        return pod or ""
+    return variable.get("value", "")
 
 
 def _refusal(pod, container):
@@ -134,14 +158,18 @@ class LightPod:
             self._restarts += 1
             self._process, self._restart_at, self._listening = None, None, False
         if not self._process:
-            environment = {each["name"]: each.get("value", "") for each in container.get("env", [])}
+            environment = {each["name"]: _value(each, pod) for each in container.get("env", [])}
             if pod["spec"].get("automountServiceAccountToken", True):
                 environment["KUBECONFIG"] = str(await self._kubeconfig(pod))
+            if container["image"] == RELEASED_IMAGE:
+                environment["PYTHONPATH"] = str(lab_file("released/packages"))
+            for name in ("ACME_SOLVER_LISTEN_HOST", "ACME_SOLVER_METRICS_HOST"):
+                environment[name] = self._address
             self._process = PodProcess(
                 _PROGRAMS[container["image"]]
                 + container.get("command", [])[1:]
                 + container.get("args", []),
-                environment | {"ACME_SOLVER_LISTEN_HOST": self._address},
+                environment,
                 lab_file("log/pods/{namespace}_{name}.log".format(**pod["metadata"])),
                 self.changed.set,
             )

@@ -15,6 +15,8 @@ def _main(arguments, environment, log):
     os.dup2(output, 1)
     os.dup2(output, 2)
     os.environ.update(environment)
+    if "PYTHONPATH" in environment:
+        sys.path.insert(0, environment["PYTHONPATH"])
     sys.argv = ["acme-solver", *arguments]
     # Imported after the fork, so that a lab that stays up runs the code as it is now.
     from solvers.cli import main

@@ -1,4 +1,4 @@
-"""acme-solver installed on the real node from its own chart or kustomize base, and its own image.
+"""acme-solver installed from its own chart or kustomize base, and its own image.
 
 It watches every namespace, so only one can be installed at a time.
 """
@@ -7,7 +7,7 @@ import json
 import os
 
 from tests.lab.install import CHART, assert_nothing_left, run
-from tests.lab.layout import IMAGE, next_number
+from tests.lab.layout import IMAGE, lab_file, next_number, on_real_node
 from tests.lab.responder import Responder
 from tests.lab.waiting import eventually, rolled_out
 
@@ -47,16 +47,19 @@ class Release:
         for deployment in await self.api.list("deployments"):
             await rolled_out(self.api, deployment["metadata"]["name"])
 
-    async def log(self):
-        command = (
-            "kubectl",
-            "logs",
-            "-n",
-            self.namespace,
-            "-l",
-            "app.kubernetes.io/name=acme-solver",
+    async def log(self, component=None):
+        """What its pods have printed: all of them, or the controller's, responder's or check's."""
+        labels = "app.kubernetes.io/" + (
+            f"component={component}" if component else "name=acme-solver"
         )
-        return (await run(*command, "--tail=-1", check=False)).stdout
+        if on_real_node():
+            command = ("kubectl", "logs", "-n", self.namespace, "-l", labels, "--tail=-1")
+            return (await run(*command, check=False)).stdout
+        pods = await self.api.list("pods", labels=labels)
+        paths = [
+            lab_file("log/pods/{namespace}_{name}.log".format(**pod["metadata"])) for pod in pods
+        ]
+        return "".join(path.read_text() for path in paths if path.exists())
 
     async def assert_nothing_left(self, *tenants, **options):
         await assert_nothing_left(self.api, *tenants, **options)
@@ -68,5 +71,6 @@ class Release:
             return not await self.api.list("pods")
 
         await self.api.delete("deployments", "acme-solver")
+        await self.api.delete("jobs", propagationPolicy="Background")
         await self.responder.remove()
         await eventually(gone, what="the controller's pods to end")
