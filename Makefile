@@ -5,6 +5,8 @@ WORKERS ?= 4
 # KUBERNETES/PYTHON for test-matrix. These two cover the oldest and the newest of each.
 LEGS ?= 1.34/3.11 1.25/3.13
 SCHEDULES ?= 20000
+# For the demo and the end-to-end tests: real, light, or auto, which falls back from real to light.
+NODE ?= auto
 # The lab runs as root. With `SUDO=` it uses a user namespace, which is enough for the light node.
 SUDO ?= $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=$(PASSED))
 PASSED := LAB_CACHE,LAB_KUBERNETES,CERT_MANAGER_BIN,PIP_INDEX_URL,http_proxy,https_proxy,no_proxy
@@ -17,6 +19,7 @@ unexport PYTHONDONTWRITEBYTECODE
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
 VENV := .venv
 BIN := $(VENV)/bin
+WORKING = $(PYTHON) tests/lab/progress.py
 # uv is many times quicker than pip, but has to be told of pip's mirror.
 UV_INSTALL = $(BIN)/uv pip install -q --system-certs --python $(BIN)/python \
 	$$(mirror=$${PIP_INDEX_URL:-$$($(BIN)/pip config get global.index-url 2>/dev/null)}; \
@@ -29,12 +32,12 @@ PYTEST = $(BIN)/pytest -q --tb=short --durations=8 $(ARGS)
 	test-matrix dist version setup-demo setup-test
 
 help:
-	@echo 'make demo                 get real certificates in a throwaway cluster'
+	@echo 'make demo                 see it work in a throwaway cluster'
 	@echo 'make test                 run every test (or test-local, test-integration, test-e2e)'
 	@echo 'make test-matrix          the same on the oldest and newest Kubernetes and Python'
 	@echo 'make lint                 ruff, mypy and import-linter'
 	@echo 'make bench [ARGS=NAME]    run the benchmarks; ARGS=--list names them'
-	@echo 'make soak                 100,000 simulated schedules, then faults on the real node'
+	@echo 'make soak                 $(SCHEDULES) simulated schedules, then faults on the real node'
 	@echo 'make image IMAGE=NAME     build the image with docker, podman or buildah'
 	@echo 'make dist                 build the files of a release in dist/'
 	@echo 'make manifests            regenerate the kustomize base, and each copy of the version'
@@ -49,16 +52,17 @@ setup-demo setup-test: setup-%:
 
 $(VENV)/installed: pyproject.toml requirements.lock
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11 ...")'
-	@echo 'Installing the packages of requirements.lock into $(VENV)'
-	@test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	@$(BIN)/pip install -q --disable-pip-version-check --constraint requirements.lock uv
-	@$(UV_INSTALL) --no-deps -r requirements.lock
+	@test -x $(BIN)/pip || $(WORKING) 'Making $(VENV)' $(PYTHON) -m venv $(VENV)
+	@$(WORKING) 'Installing uv' \
+		$(BIN)/pip install -q --disable-pip-version-check --constraint requirements.lock uv
+	@$(WORKING) 'Installing the packages of requirements.lock' \
+		$(UV_INSTALL) --no-deps -r requirements.lock
 	@$(UV_INSTALL) --no-deps --no-build-isolation -e .
 	@$(BIN)/uv pip check -q --python $(BIN)/python
 	@touch $@
 
 demo: setup-demo
-	@$(AS_ROOT) tests.lab.demo
+	@$(AS_ROOT) tests.lab run --node $(NODE) $(BIN)/python -m tests.lab.demo
 
 # The longest first, for `make --jobs`.
 test: test-integration test-e2e test-local
@@ -70,7 +74,7 @@ test-integration: setup-test
 	$(AS_ROOT) tests.lab run $(PYTEST) -n $(WORKERS) --dist worksteal tests/integration
 
 test-e2e: setup-test
-	$(AS_ROOT) tests.lab run --node real $(PYTEST) tests/e2e
+	$(AS_ROOT) tests.lab run --node $(NODE) $(PYTEST) tests/e2e
 
 # A venv points at one checkout's source, so its name tells checkouts apart.
 test-matrix: $(VENV)/installed

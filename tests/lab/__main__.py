@@ -9,12 +9,8 @@ import click
 from tests.lab import images, sandbox, tools
 
 _FOLDER = click.Path(file_okay=False, resolve_path=True, path_type=Path)
-_node = click.option(
-    "--node",
-    type=click.Choice(["light", "real"]),
-    default="light",
-    help="light runs solver pods as processes; real is a kubelet and needs root.",
-)
+_NODES = "light runs pods as processes; real is a kubelet and needs root."
+_node = click.option("--node", type=click.Choice(["light", "real"]), default="light", help=_NODES)
 
 
 @click.group(help=__doc__)
@@ -39,7 +35,12 @@ def down(folder):
 
 
 @lab.command(context_settings={"allow_interspersed_args": False})
-@_node
+@click.option(
+    "--node",
+    type=click.Choice(["light", "real", "auto"]),
+    default="light",
+    help=f"{_NODES} auto falls back from real to light.",
+)
 @click.option("--in", "folder", type=_FOLDER, help="Use this running lab, not a new one.")
 @click.argument("command", nargs=-1, required=True)
 def run(node, folder, command):

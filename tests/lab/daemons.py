@@ -33,6 +33,13 @@ class Supervisor:
         self._running[name] = process
         lab_file(f"{name}.pid").write_text(str(process.pid))
 
+    def check_running(self):
+        """Until `supervise` runs, nothing restarts a program, so waiting for it would be futile."""
+        for name, process in self._running.items():
+            if (code := process.poll()) is not None:
+                last_line = lab_file(f"log/{name}.log").read_text().strip().rpartition("\n")[2]
+                raise RuntimeError(f"{name} ended with code {code}: {last_line}")
+
     async def supervise(self):
         while True:
             await asyncio.sleep(0.5)

@@ -69,7 +69,7 @@ async def start(supervisor, api):
         *("--conntrack-max-per-core=0", f"--oom-score-adj={oom_score}"),
     )
     await asyncio.gather(
-        asyncio.to_thread(images.load, os.environ["LAB_IMAGE"]), _run_a_container(api)
+        asyncio.to_thread(images.load, os.environ["LAB_IMAGE"]), _run_a_container(supervisor, api)
     )
 
 
@@ -89,11 +89,11 @@ async def _start_containerd(supervisor):
         cni = {{ bin_dir = "/usr/lib/cni", conf_dir = "{lab_file("cni")}" }}
     """)
     supervisor.start("containerd", "containerd", "--config", lab_file("containerd.toml"))
-    await wait_for("containerd", _RUNTIME_SOCKET.exists)
+    await wait_for("containerd", lambda: supervisor.check_running() or _RUNTIME_SOCKET.exists())
     images.load_program(PAUSE_IMAGE, Path("/bin/busybox"), "sleep", "inf")
 
 
-async def _run_a_container(api):
+async def _run_a_container(supervisor, api):
     """A node can be Ready on a machine where no container will start."""
     api = api.within("default")
     await wait_for("the controller manager", lambda: api.get("serviceaccounts", "default"))
@@ -101,6 +101,7 @@ async def _run_a_container(api):
     await api.create({"kind": "Pod", "metadata": {"name": "first"}, "spec": spec})
 
     async def running():
+        supervisor.check_running()
         pod = await api.get("pods", "first")
         assert has_condition(pod, "Ready"), [
             each.get("message") for each in await api.list("events")

@@ -2,7 +2,8 @@
 
 A lab has its own network, mount, host name and process namespaces: it has no route out, changes
 no setting of the host, and everything in it ends with its first process. The real node needs root.
-The light node does not: for other users the lab gets a user namespace too.
+The light node does not: for other users the lab gets a user namespace too. The node `auto` is the
+real one where that works, and otherwise the light one.
 """
 
 import os
@@ -11,14 +12,20 @@ import signal
 import subprocess
 import sys
 import tempfile
+import textwrap
 import time
 from contextlib import suppress
 from pathlib import Path
 
 from tests.lab import cgroups, images, tools
 from tests.lab.layout import REPO
+from tests.lab.progress import working
 
 _NAMESPACES = ["--net", "--uts", "--mount", "--pid"]
+_FALLING_BACK = """
+Containers cannot run here. {cause}
+Falling back to the light node, where pods are plain processes. NODE=real makes this an error.
+"""
 
 
 class LabError(Exception):
@@ -37,9 +44,10 @@ def up(folder, node, outlive_caller=True):
         if os.geteuid():
             raise LabError("The real node needs root.")
         try:
-            kept["LAB_IMAGE"] = str(images.build())
             command += cgroups.create(folder)
+            kept["LAB_IMAGE"] = str(images.build())
         except OSError as error:
+            cgroups.remove(folder)
             raise LabError(f"The real node cannot be set up: {error}") from error
     elif os.geteuid():
         command += ["--user", "--map-root-user"]
@@ -56,13 +64,13 @@ def up(folder, node, outlive_caller=True):
             start_new_session=True,
         )
     (folder / "pid").write_text(str(process.pid))
-    while not (folder / "ready").exists():
-        if process.poll() is not None:
-            cgroups.remove(folder)
-            raise LabError(
-                f"The lab did not start:\n{(folder / 'log/lab.log').read_text()[-3000:]}"
-            )
-        time.sleep(0.1)
+    with working(f"Starting Kubernetes with the {node} node, Traefik, BIND and the Pebble CA"):
+        while not (folder / "ready").exists():
+            if process.poll() is not None:
+                cgroups.remove(folder)
+                log = (folder / "log/lab.log").read_text()
+                raise LabError(f"The lab did not start:\n{log[-3000:]}")
+            time.sleep(0.1)
 
 
 def run(folder, command):
@@ -88,6 +96,15 @@ def down(folder):
 
 def run_privately(node, command):
     """Run a command in a lab of its own. The lab's logs are kept if anything fails."""
+    if node == "auto":
+        try:
+            return run_privately("real", command)
+        except LabError as error:
+            cause = textwrap.shorten(str(error).strip().splitlines()[-1], 400)
+        print(_FALLING_BACK.format(cause=cause), file=sys.stderr)
+        code = run_privately("light", command)
+        print("That ran on the light node, with no containers.", file=sys.stderr)
+        return code
     folder, code = Path(tempfile.mkdtemp(prefix="acme-solver-lab-")), None
     # The default action would skip the clean-up below.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

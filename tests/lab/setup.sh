@@ -51,7 +51,8 @@ trap restore EXIT
 printf '#!/bin/sh\nexit 101\n' >$policy
 chmod +x $policy
 
+progress=("${PYTHON:-python3}" "$(dirname "$0")/progress.py")
 # One unreachable third-party source fails the update, though the distribution's lists are fine.
-apt-get update -qq || true
-DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
-  -o Dpkg::Use-Pty=0 "${missing[@]}" >/dev/null
+"${progress[@]}" "Updating apt's lists" apt-get update -qq || true
+DEBIAN_FRONTEND=noninteractive "${progress[@]}" "Installing them" \
+  apt-get install -y -qq --no-install-recommends -o Dpkg::Use-Pty=0 "${missing[@]}"

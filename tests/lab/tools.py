@@ -7,6 +7,8 @@ import os
 import sys
 from pathlib import Path
 
+from tests.lab.progress import working
+
 CACHE = Path(os.environ.get("LAB_CACHE") or Path.home() / ".cache/acme-solver")
 KUBERNETES = os.environ.get("LAB_KUBERNETES") or "1.34"
 
@@ -28,11 +30,8 @@ class Prefix:
         with (CACHE / "tools.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not done.exists():
-                print(
-                    f"Installing from conda-forge into {self._folder}: {', '.join(self._packages)}",
-                    file=sys.stderr,
-                )
-                asyncio.run(self._fill())
+                with working(f"Installing from conda-forge: {', '.join(self._packages)}"):
+                    asyncio.run(self._fill())
                 done.touch()
         return self.bin
 
