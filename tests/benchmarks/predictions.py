@@ -1,39 +1,56 @@
 """Breaks issued Certificates in many ways, and compares each rehearsal with the real renewal.
 
 The real cert-manager issues and renews, on the real node. A renewal agrees with "will fail" when
-it is still not issued at the end and is blocked for the predicted reason.
+it is blocked, and still is a minute after every healthy one has been issued.
 """
 
 import asyncio
 import json
 import sys
 import time
+from collections import Counter
 from contextlib import AsyncExitStack, closing
 from dataclasses import dataclass
 
 from aiohttp import web
 
-from tests.benchmarks.harness import main
+from tests.benchmarks.harness import TUNED, main
 from tests.fakes.backends import backend
 from tests.integration.dns01_tools import QUICK, lab_bind
 from tests.lab import cert_manager
-from tests.lab.api import b64
+from tests.lab.api import b64, plural
 from tests.lab.install import Install, run
 from tests.lab.issuer import gateway, http01, rfc2136
-from tests.lab.layout import CA_URL, INGRESS_CLASS, spare_address
+from tests.lab.layout import CA_URL, INGRESS_CLASS, next_number, spare_address
 from tests.lab.light_pod import timestamp
 from tests.lab.proxies import CaProxy
 from tests.lab.rehearsals import rehearse
 from tests.lab.waiting import eventually
 from tests.lab.zones import Zones
 
-_RENEWAL_DEADLINE = 100
+_DEADLINE = 300
+# A renewal that is merely slow must not pass for one that fails.
+_HELD_FOR = 60
+_RENEWED, _BLOCKED = "renewed", "blocked"
 CASES = []
 
 
-def case(reason, confirmable=True):
-    """The function sets up, yields the solver, and then does the damage."""
-    return lambda story: CASES.append((story, reason, confirmable))
+@dataclass
+class Case:
+    story: object
+    """It sets up, yields the solver, and then does the damage."""
+    verdict: str
+    reason: str | None
+    doubt: str
+    """Why a renewal here cannot confirm the verdict."""
+
+
+def case(reason, verdict="WillFail", doubt=""):
+    def register(story):
+        CASES.append(Case(story, verdict if reason else "WillRenew", reason, doubt))
+        return story
+
+    return register
 
 
 @dataclass
@@ -43,24 +60,35 @@ class Site:
     host: str
     ca: str = CA_URL
     certificate: str = ""
+    revision: int = 0
 
     async def change_solver(self, solver):
         await self.tenant.patch("issuers", "ca", {"spec": {"acme": {"solvers": [solver]}}})
 
-    async def move_to(self, answer):
-        """To a web server that gives this answer to everything."""
+    async def serve(self, address, answer):
+        """Start a web server that gives this answer to everything."""
 
         async def handle(_):
             return answer()
 
-        runner, address = web.ServerRunner(web.Server(handle)), spare_address()
+        runner = web.ServerRunner(web.Server(handle))
         await runner.setup()
         self.stack.push_async_callback(runner.cleanup)
         await web.TCPSite(runner, address, 80).start()
+
+    async def move_to(self, answer):
+        await self.serve(address := spare_address(), answer)
         await Zones().point(self.host, address)
+
+    async def ipv6_address(self):
+        """A new one in the lab's network namespace, with every port closed."""
+        address = f"fd00:245::{next_number():x}"
+        await run("ip", "address", "add", f"{address}/128", "dev", "lo", "nodad")
+        return address
 
     async def create(self, kind, name, spec):
         await self.tenant.create({"kind": kind, "metadata": {"name": name}, "spec": spec})
+        self.stack.push_async_callback(self.tenant.delete, plural(kind), name)
 
     async def acme_dns(self):
         await Zones().add_zone(self.host)
@@ -177,7 +205,8 @@ async def key_rotated(site):
     await site.tenant.patch("secrets", "tsig", {"data": {"secret": b64(b64("another key"))}})
 
 
-@case("SecretMissing")
+# cert-manager looks for the solvers' Secrets itself, and then orders nothing.
+@case("IssuerNotReady")
 async def secret_deleted(site):
     yield rfc2136()
     await site.tenant.delete("secrets", "tsig")
@@ -222,8 +251,15 @@ async def account_key_damaged(site):
     await site.tenant.patch("secrets", "ca-account", {"data": {"tls.key": b64("not a key")}})
 
 
-# The lab's CA ignores CAA, and renews whatever is predicted.
-@case("CaaForbids", confirmable=False)
+@case("NamePointsElsewhere")
+async def stray_aaaa(site):
+    yield http01()
+    address = await site.ipv6_address()
+    await site.serve(address, lambda: web.Response(status=404))
+    await Zones().set(site.host, "AAAA", address)
+
+
+@case("CaaForbids", doubt="Pebble ignores CAA")
 async def caa_added(site):
     proxy = await site.stack.enter_async_context(CaProxy())
     named = {"caaIdentities": ["ca.example.test"]}
@@ -233,115 +269,157 @@ async def caa_added(site):
     await Zones().set(site.host, "CAA", '0 issue "other.example.test"')
 
 
-# The lab has no IPv6, so the rehearsal can only say that it could not test.
-@case("AddressFamilyUnchecked", confirmable=False)
-async def stray_aaaa(site):
+@case("AddressFamilyUnchecked", "NotTested", doubt="only some CAs fall back to IPv4")
+async def aaaa_with_a_closed_port(site):
     yield http01()
-    await Zones().set(site.host, "AAAA", "2001:db8::1")
+    await Zones().set(site.host, "AAAA", await site.ipv6_address())
 
 
-async def _issue(site, story, peer):
-    solver, peer = await anext(story), peer.within(site.tenant)
+@case("WildcardShadowed", "NotTested", doubt="a TXT record would hide the site")
+async def served_only_by_a_wildcard(site):
+    yield rfc2136()
+    await Zones().set(site.host, "A")
+
+
+async def _issue(site, solver, peer):
+    peer = peer.within(site.tenant)
     await peer.issuer(solver, ca=site.ca, annotations=QUICK)
     site.certificate = await peer.certificate(site.host)
-    await peer.issued(site.certificate)
+    await peer.issued(site.certificate, _DEADLINE)
 
 
 async def _renew(site):
-    """As `cmctl renew` does. Returns the revision that must be passed."""
+    """As `cmctl renew` does."""
     status = (await site.tenant.get("certificates", site.certificate))["status"]
     issuing = {"type": "Issuing", "status": "True", "reason": "ManuallyTriggered"}
     conditions = [*status["conditions"], issuing | {"lastTransitionTime": timestamp()}]
     patch = {"status": {"conditions": conditions}}
     await site.tenant.patch("certificates", site.certificate, patch, subresource="status")
-    return status["revision"]
+    site.revision = status["revision"]
 
 
-async def _fate(site, revision):
-    """None once it is renewed. Else the Challenge's blocker, or "" if it has none."""
-    if (await site.tenant.get("certificates", site.certificate))["status"]["revision"] > revision:
-        return None
-    reasons = (c.get("status", {}).get("reason", "") for c in await site.tenant.list("challenges"))
-    return next(reasons, "").partition(":")[0]
-
-
-async def _skipped_validation(site):
-    """Pebble reuses one authorization in a hundred, and then nothing was put to the test."""
+async def _has_renewed(site):
+    status = (await site.tenant.get("certificates", site.certificate))["status"]
+    if status["revision"] == site.revision:
+        return False
+    # Pebble reuses one authorization in a hundred, and then nothing was put to the test.
     newest = max(await site.tenant.list("orders"), key=lambda o: o["metadata"]["creationTimestamp"])
-    return newest["status"]["authorizations"][0]["initialState"] == "valid"
+    if reused := newest["status"]["authorizations"][0]["initialState"] == "valid":
+        await _renew(site)
+    return not reused
 
 
-async def _observe(site, predicted, started):
-    """What the real renewal does. It is watched until it matches the prediction, or time is up."""
-    revision, fate = await _renew(site), ""
-    while time.monotonic() - started < _RENEWAL_DEADLINE:
-        await asyncio.sleep(2)
-        fate = await _fate(site, revision)
-        if fate is None and await _skipped_validation(site):
-            revision = await _renew(site)
-        elif fate in (None, predicted, "ValidationFailed") or (
-            not fate and time.monotonic() - started > 40
-        ):
-            break
-    if fate == "":
-        arguments = ("-n", site.tenant.namespace, site.certificate, "-o", "json", "--offline")
-        explained = await run("acme-solver", "explain", *arguments, check=False)
-        fate = json.loads(explained.stdout)["reason"] or "undecided"
-    return revision, fate
+async def _fates(sites, own_solver):
+    """What has become of each renewal: `renewed`, its blocker, or `not renewed`."""
+    board = json.loads((await run("acme-solver", "status", "-A", "-o", "json")).stdout)
+    blockers = {
+        row["namespace"]: row["reason"] if own_solver else _BLOCKED
+        for row in (*board["certificates"], *board["items"])
+        # cert-manager gives no codes, only its words.
+        if row["blocked"] or (row["message"] and not own_solver)
+    }
+    return [
+        _RENEWED if await _has_renewed(site) else blockers.get(site.tenant.namespace, "undecided")
+        for site in sites
+    ]
 
 
-async def breakages(bench):
-    """Each is made after issuance."""
+async def _watch_renewals(sites, promised, own_solver):
+    """Until all is as promised and has stayed so, or time is up."""
+    await asyncio.gather(*map(_renew, sites))
+    began, agreed_at = time.monotonic(), None
+    while True:
+        await asyncio.sleep(10)
+        fates, now = await _fates(sites, own_solver), time.monotonic()
+        agreed = all(want in (None, fate) for want, fate in zip(promised, fates, strict=True))
+        agreed_at = (agreed_at or now) if agreed else None
+        if now >= (agreed_at + _HELD_FOR if agreed_at else began + _DEADLINE):
+            return fates
+
+
+def _promise(case, item, own_solver):
+    """The fate that the rehearsal predicts. None where a renewal here can show nothing."""
+    if case.doubt:
+        return None
+    if item["verdict"] == "WillRenew":
+        return _RENEWED
+    return item["reason"] if own_solver else _BLOCKED
+
+
+def _judge(cases, items, promised, fates):
+    """Prints the table, and returns how many rows are wrong."""
+    print(f"  {'':30}{'Rehearsal':35}Renewal")
+    counts = Counter()
+    for case, item, promise, fate in zip(cases, items, promised, fates, strict=True):
+        verdict, reason = item["verdict"], item["reason"]
+        right = (verdict, reason) == (case.verdict, case.reason) and promise in (None, fate)
+        counts["wrong" if not right else "unconfirmed" if case.doubt else verdict] += 1
+        note = "WRONG" if not right else case.doubt and f"({case.doubt})"
+        name = case.story.__name__.replace("_", " ")
+        print(f"  {name:30}{verdict:11}{reason or '':24}{fate:22}{note}".rstrip())
+        if not right:
+            print(f"    Expected {case.verdict} {case.reason}. It said: {item['cause']}")
+    print(
+        f"  Renewals confirmed {counts['WillFail']} failures and {counts['WillRenew']} successes."
+        f" Not confirmed: {counts['unconfirmed']}. Wrong: {counts['wrong']}."
+    )
+    return counts["wrong"]
+
+
+async def _compare(bench, cases, own_solver):
     if not cert_manager.programs():
         print("  left out, since CERT_MANAGER_BIN is not set")
         return
     began = time.monotonic()
+
+    def note(what):
+        print(f"  {time.monotonic() - began:.0f} s: {what}")
+
+    async def settled():
+        return not await bench.api.list("challenges")
+
     async with AsyncExitStack() as stack:
-        tenants = [await stack.enter_async_context(bench.tenant()) for _ in CASES]
+        tenants = [await stack.enter_async_context(bench.tenant()) for _ in cases]
         sites = [Site(tenant, stack, tenant.host("www")) for tenant in tenants]
         for site in sites:
             await Zones().point(site.host)
         peer = stack.enter_context(closing(cert_manager.CertManager(tenants[0], bench.folder)))
-        await peer.start(cert_manager.WITHOUT_CHALLENGES, "--namespace=", "--enable-gateway-api")
-        install = stack.enter_context(closing(await Install(bench.api, bench.folder).open()))
-        await install.start()
-        stories = [story(site) for (story, *_), site in zip(CASES, sites, strict=True)]
-        await asyncio.gather(*map(_issue, sites, stories, [peer] * len(sites)))
-
-        async def settled():
-            return not await bench.api.list("challenges")
-
-        await eventually(settled)
-        print(f"  {time.monotonic() - began:.0f} s: {len(sites)} issued")
+        flags = [cert_manager.WITHOUT_CHALLENGES] if own_solver else TUNED
+        await peer.start(*flags, "--namespace=", "--enable-gateway-api")
+        install = stack.enter_context(closing(Install(bench.api, bench.folder)))
+        await install.open(rehearseOnly=not own_solver)
+        # On a busy machine a leader would lose its Lease, and begin each trial again.
+        await install.start("--leader-elect=false", *["--rehearse-only"] * (not own_solver))
+        stories = [case.story(site) for case, site in zip(cases, sites, strict=True)]
+        solvers = [await anext(story) for story in stories]
+        await asyncio.gather(*map(_issue, sites, solvers, [peer] * len(sites)))
+        await eventually(settled, _DEADLINE)
+        note(f"{len(sites)} issued")
         for story in stories:
             await anext(story, None)
         # The records' TTL, and time for Kubernetes and cert-manager to notice.
-        await asyncio.sleep(6)
+        await asyncio.sleep(10)
         report = {each["namespace"]: each for each in (await rehearse("-A"))[1]["items"]}
-        print(f"  {time.monotonic() - began:.0f} s: broken and rehearsed")
-        items, started = [report[tenant.namespace] for tenant in tenants], time.monotonic()
-        said = [item["reason"] if item["verdict"] != "WillRenew" else None for item in items]
-        seen = await asyncio.gather(*map(_observe, sites, said, [started] * len(sites)))
-        wrong = 0
-        for (story, reason, confirmable), site, item, predicted, (revision, fate) in zip(
-            CASES, sites, items, said, seen, strict=True
-        ):
-            fate = fate if await _fate(site, revision) is not None else None
-            agrees = predicted == reason and (fate == predicted or not confirmable)
-            wrong += not agrees
-            note = "DISAGREES" if not agrees else "" if confirmable else "(not comparable here)"
-            name = story.__name__.replace("_", " ")
-            print(
-                f"  {name:30}{item['verdict']:10}{predicted or '':24}{fate or 'renewed':22}{note}"
-            )
-            if not agrees:
-                print(f"    {item['cause']}")
-    print(
-        f"  {len(CASES) - wrong} of {len(CASES)} as expected, in {time.monotonic() - began:.0f} s"
-    )
-    if wrong:
+        note("broken and rehearsed")
+        items = [report[tenant.namespace] for tenant in tenants]
+        promised = [_promise(*each, own_solver) for each in zip(cases, items, strict=True)]
+        fates = await _watch_renewals(sites, promised, own_solver)
+        note("renewals watched")
+    if _judge(cases, items, promised, fates):
         sys.exit(1)
 
 
+async def breakages(bench):
+    """acme-solver solves the renewals, and each must be blocked for the predicted reason."""
+    await _compare(bench, CASES, own_solver=True)
+
+
+async def beside(bench):
+    """acme-solver only rehearses, and cert-manager's own solver is the independent judge."""
+    # Only acme-solver reads its annotations.
+    cases = [case for case in CASES if case.story is not annotation_mistyped]
+    await _compare(bench, cases, own_solver=False)
+
+
 if __name__ == "__main__":
-    main([breakages], node="real")
+    main([breakages, beside], node="real")
