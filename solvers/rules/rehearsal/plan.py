@@ -4,8 +4,6 @@ A trial is a challenge of our own making. The rules solve it as they do a Solver
 the issuer's authority, and it ends where that would turn Ready.
 """
 
-import base64
-import hashlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -21,7 +19,7 @@ from solvers.model.reasons import Fault, Reason
 from solvers.model.rehearsal import CertificateTimes, Finding, Prospect, Rehearsal
 from solvers.model.resources import Untyped
 from solvers.model.settings import Settings
-from solvers.model.text import printable
+from solvers.model.text import digest_of, printable
 from solvers.rules import caa
 from solvers.rules.provider_choice import read_settings
 from solvers.rules.rehearsal.precedence import makes_objects
@@ -197,7 +195,7 @@ def _trial(
     assert facts.issuer
     meta, dns_name = rehearsal.metadata, name.removeprefix("*.").removesuffix(".")
     # The same after a restart, and a digest, so that no tenant can make it a token of the CA's.
-    token = _digest(f"rehearsal\n{meta.uid}\n{rehearsal.spec.run}\n{name}")
+    token = digest_of(f"rehearsal\n{meta.uid}\n{rehearsal.spec.run}\n{name}")
     # A responder outside the cluster knows only the account's thumbprint.
     answer = f"{token}.{facts.thumbprint}"
     return Challenge(
@@ -210,13 +208,9 @@ def _trial(
         type=type_,
         dns_name=dns_name,
         token=token,
-        answer=answer if type_ is Type.HTTP01 else _digest(answer),
+        answer=answer if type_ is Type.HTTP01 else digest_of(answer),
         solver=solver,
         wildcard=name.startswith("*."),
         issuer_ref=IssuerRef(facts.issuer.kind, facts.issuer.name),
         rehearsal=True,
     )
-
-
-def _digest(text: str) -> str:
-    return base64.urlsafe_b64encode(hashlib.sha256(text.encode()).digest()).rstrip(b"=").decode()
