@@ -192,9 +192,10 @@ async def ingress_class_deleted(site):
 
 @case("IngressNotFound")
 async def edited_ingress_deleted(site):
-    await site.create(
-        "Ingress", "site", {"ingressClassName": INGRESS_CLASS, "rules": [{"host": site.host}]}
-    )
+    backend = {"service": {"name": "site", "port": {"number": 80}}}
+    paths = [{"path": "/", "pathType": "Prefix", "backend": backend}]
+    rules = [{"host": site.host, "http": {"paths": paths}}]
+    await site.create("Ingress", "site", {"ingressClassName": INGRESS_CLASS, "rules": rules})
     yield http01(ingressClassName=None, name="site")
     await site.tenant.delete("ingresses", "site")
 
