@@ -12,7 +12,15 @@ from dns.rrset import RRset
 
 from solvers.clock import Clock
 from solvers.dns01 import dnssec
-from solvers.dns01.replies import alias_of, closest, hosts_of, is_authoritative, rrset_in, told
+from solvers.dns01.replies import (
+    alias_of,
+    closest,
+    hosts_of,
+    is_authoritative,
+    is_believed,
+    rrset_in,
+    told,
+)
 from solvers.dns01.transport import DnsTransport, NoAnswer
 from solvers.model import limits
 from solvers.model.dns01_options import Server
@@ -31,6 +39,8 @@ class Delegation(NamedTuple):
     """Those that only the parent leads to, and the parent's that answer in the zone's place."""
     first: Sequence[Server] = ()
     """Those that the parent refers to. A resolver learns of the rest only from one of these."""
+    lame_above: Sequence[Server] = ()
+    """Those of zones above that give no referral, so that a resolver never gets this far."""
     keys: dnssec.Keys = MappingProxyType({})
     """Of the zone and of those above it. Empty unless its answers must be signed."""
     bogus: str = ""
@@ -130,8 +140,9 @@ class Delegations:
         others = [server for server in dict.fromkeys(listed) if server not in own]
         if own and set(own).isdisjoint(listed) and not await self._is_public(zone, own, others):
             return Delegation(own)
-        bogus = above.bogus if above else ""
-        found = Delegation(own, others[: limits.MAX_NS_ADDRESSES], first, bogus=bogus)
+        found = Delegation(own, others[: limits.MAX_NS_ADDRESSES], first)
+        if above:
+            found = found._replace(lame_above=above.lame_above, bogus=above.bogus)
         if above and not above.keys:
             return found
         return await self._with_keys(zone, found, replies, above.keys if above else {})
@@ -151,7 +162,13 @@ class Delegations:
             # The resolver may have met a server that does not know of a zone in between yet.
             closer = (closest(reply, parent(zone), NS) for reply in replies.values())
             if (between := max(name, *closer, "", key=len)) == name:
-                return above, replies
+                lame = [
+                    server
+                    for server, reply in replies.items()
+                    if not (is_authoritative(reply) or told(reply, zone, NS))
+                    and is_believed(reply, zone, name)
+                ]
+                return above and above._replace(lame_above=[*above.lame_above, *lame]), replies
             name = between
 
     async def _is_public(self, zone: str, own: list[Server], listed: list[Server]) -> bool:

@@ -37,3 +37,11 @@ def closest(reply: Message, name: str, rdtype: RdataType) -> str:
     """The longest owner of such a record at or above `name`, or an empty string."""
     owners = (text_of(r.name) for r in (*reply.answer, *reply.authority) if r.rdtype == rdtype)
     return max((owner for owner in owners if is_within(name, owner)), key=len, default="")
+
+
+def is_believed(reply: Message, name: str, zone: str) -> bool:
+    """Unbound sees through a lame server only if that is a resolver, or refers it upwards."""
+    upwards = any(r.rdtype == NS for r in reply.authority) and not is_within(
+        closest(reply, name, NS), zone
+    )
+    return is_authoritative(reply) or not (reply.flags & dns.flags.RA or upwards)

@@ -10,7 +10,6 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-import dns.flags
 import dns.rcode
 from dns.message import Message
 from dns.rdatatype import CNAME, NS, SOA, TXT, A, RdataType
@@ -18,7 +17,7 @@ from dns.rdatatype import CNAME, NS, SOA, TXT, A, RdataType
 from solvers.clock import Clock
 from solvers.dns01 import dnssec
 from solvers.dns01.delegations import PROBE, Delegation, Delegations, unanswered
-from solvers.dns01.replies import alias_of, closest, is_authoritative, rrset_in
+from solvers.dns01.replies import alias_of, closest, is_authoritative, is_believed, rrset_in
 from solvers.dns01.transport import DnsTransport, NoAnswer
 from solvers.model import limits
 from solvers.model.dns01_options import Server
@@ -160,6 +159,11 @@ class View:
                 raise _bogus(f"No server of {zone} has a valid signature for {name}")
             if validated:
                 self._require_way_in(name, zone, delegation, sightings)
+                remark = "which is listed for a zone above, but does not serve it"
+                sightings += [
+                    Sighting(s, frozenset(), None, 0, 0, remark=remark)
+                    for s in delegation.lame_above
+                ]
         except Fault:
             self._nodes.forget(name)
             self._delegations.forget(zone)
@@ -214,7 +218,7 @@ class View:
                 return
             if not (recurse or is_authoritative(reply)):
                 failures.append(f"{server} is not authoritative")
-            if zone is None or _is_believed(reply, name, zone):
+            if zone is None or is_believed(reply, name, zone):
                 replies[server] = reply
 
         await asyncio.gather(*map(ask, servers))
@@ -280,14 +284,6 @@ def _bogus(cause: str) -> Fault:
         f"{cause}, so a CA that validates DNSSEC would fail the challenge. Sign the zone again, "
         "or correct or remove its DS record in the parent zone.",
     )
-
-
-def _is_believed(reply: Message, name: str, zone: str) -> bool:
-    """Unbound sees through a lame server only if that is a resolver, or refers it upwards."""
-    upwards = any(r.rdtype == NS for r in reply.authority) and not is_within(
-        closest(reply, name, NS), zone
-    )
-    return is_authoritative(reply) or not (reply.flags & dns.flags.RA or upwards)
 
 
 def _sighting(

@@ -80,6 +80,7 @@ class Case:
         ):
             zone.records.append((self.domain, "CNAME", f"{self.domain}."))
         self._write()
+        self._note_what_matters()
         self.recursive_only = self._chance(0.15, "recursive-only")
         self.validating = self.recursive_only or self._chance(0.5, "our resolver validates")
         self.looks_early = self._chance(0.4, "a look before the write")
@@ -199,6 +200,18 @@ class Case:
                 zone = zone.parent or zone
         zone.written.append((self._spelt(name)[:-1], "TXT", f'"{value}"'))
 
+    def _note_what_matters(self):
+        """Most traits tell only in the zone that holds the value."""
+        zone = self.zone
+        own, above = {h.server for h in zone.in_zone}, {h.glue for h in zone.in_parent}
+        found = {
+            "only the parent leads to the lag": "lagging" in above - own,
+            "the zone's own list is useless": own == {"unresolvable"} != above,
+            "a lame server above": zone.parent and "referring" in zone.parent.servers,
+            "more than eight links": sum(len(each.recent) for each in self.zones) > 8,
+        }
+        self.traits |= {trait for trait, holds in found.items() if holds}
+
     def __str__(self):
         lines = [f"seed {self.seed}: {self.origin} ({'; '.join(sorted(self.traits))})"]
         for zone in self.zones:
@@ -216,10 +229,10 @@ def sample():
     slow = {"server: silent", "server: closed"}
     cases = [case for seed in range(3000) if not slow & (case := Case(seed)).traits]
     pairs = [
-        {f"NS: {how}", "server: lagging"} for how in ("disjoint", "old glue", "parent has more")
+        {f"NS: {how}", "only the parent leads to the lag"}
+        for how in ("disjoint", "old glue", "parent has more")
     ]
     pairs += [
-        {"NS: disjoint", "server: unresolvable"},
         {"server: outdated", "way: own zone"},
         {"server: stripping", "DNSSEC: signed"},
         {"the hosts' DNSSEC: expired", "glueless", "our resolver validates"},
