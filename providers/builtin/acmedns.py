@@ -145,8 +145,9 @@ def _parse_accounts(text: str) -> dict[str, _Registration | None]:
     """Accounts by domain. A broken entry is None, so that it fails only its own domain."""
     try:
         entries = msgspec.json.decode(text, type=dict[str, object])
-    except (ValueError, msgspec.DecodeError, RecursionError):
-        raise ConfigError(f"{_FILE} is not a JSON object. {_SHAPE}") from None
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+        # msgspec gives a place, and quotes nothing of the text.
+        raise ConfigError(f"{_FILE} is not a JSON object ({error}). {_SHAPE}") from None
     if entries and not any(isinstance(entry, dict) for entry in entries.values()):
         return {_BARE: _parse_account(entries)}
     return {key.lower().rstrip("."): _parse_account(entry) for key, entry in entries.items()}

@@ -19,7 +19,7 @@ from solvers.model import limits
 from solvers.model.authorization import Authorization, CaError
 from solvers.model.reasons import Reason
 from solvers.model.text import timestamp
-from solvers.net.tenant import Slots
+from solvers.net.fair_share import Slots
 
 
 class _Directory(msgspec.Struct, rename="camel"):

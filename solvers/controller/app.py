@@ -11,7 +11,7 @@ from prometheus_client import CollectorRegistry
 from solvers.acme.registration import OpenWire
 from solvers.acme.wire import HttpsWire
 from solvers.clock import Clock
-from solvers.controller.accounts import Accounts
+from solvers.controller.acme_accounts import AcmeAccounts
 from solvers.controller.cluster import Cluster
 from solvers.controller.dns01.edge import Dns01Edge
 from solvers.controller.events import Events
@@ -154,7 +154,7 @@ class Controller:
         async with AsyncExitStack() as stack:
             events = Events(api, clock, settings.lease_namespace)
             stack.push_async_callback(events.close, 0)
-            accounts = Accounts(term, self._outside.open_wire)
+            accounts = AcmeAccounts(term, self._outside.open_wire)
             stack.push_async_callback(accounts.close)
             dns01 = Dns01Edge(term)
             stack.push_async_callback(close_dns01)

@@ -7,6 +7,7 @@ from typing import Any
 
 import structlog
 
+from providers.net.tenant import TENANT
 from solvers.clock import Clock
 from solvers.controller.leader import NotLeader
 from solvers.kube import kinds
@@ -18,7 +19,6 @@ from solvers.model.challenge import Challenge, object_name
 from solvers.model.reasons import Reason
 from solvers.model.resources import FIELD_MANAGER, Manifest, Meta, OwnerReference
 from solvers.model.text import printable, timestamp
-from solvers.net.tenant import TENANT
 
 log = structlog.get_logger()
 

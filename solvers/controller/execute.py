@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Mapping
 
-from solvers.controller.accounts import Accounts
+from solvers.controller.acme_accounts import AcmeAccounts
 from solvers.controller.challenge_writer import ChallengeWriter
 from solvers.controller.dns01.edge import Dns01Edge
 from solvers.controller.events import Events
-from solvers.controller.findings import Findings
 from solvers.controller.ingress_editor import IngressEditor
 from solvers.controller.object_writer import ObjectWriter
 from solvers.controller.places import Places
 from solvers.controller.term import Term
+from solvers.controller.unwatched import Unwatched
 from solvers.http01.probe import SelfCheck
 from solvers.http01.roll_call import roll_call
 from solvers.kube import sources
@@ -33,7 +33,7 @@ class Executor:
         term: Term,
         places: Mapping[Type, Places],
         dns01: Dns01Edge,
-        accounts: Accounts,
+        accounts: AcmeAccounts,
         self_check: SelfCheck,
         events: Events,
     ) -> None:
@@ -44,7 +44,7 @@ class Executor:
         self._self_check = self_check
         self._events = events
         self._editor = IngressEditor(term.api)
-        self._findings = Findings(term.api, term.clock, self_check.resolver)
+        self._unwatched = Unwatched(term.api, term.clock, self_check.resolver)
         self._challenges = ChallengeWriter(term, events)
         self._objects = ObjectWriter(term)
 
@@ -78,18 +78,18 @@ class Executor:
             case do.RemovePath(namespace, edit):
                 await self._editor.remove(namespace, edit)
             case do.ListIngressControllers():
-                return await self._findings.ingress_controllers()
+                return await self._unwatched.ingress_controllers()
             case do.AskForCpuQuota(namespace):
-                return await self._findings.has_cpu_quota(namespace)
+                return await self._unwatched.has_cpu_quota(namespace)
             case do.Probe(challenge, detour):
                 name, token, answer = challenge.dns_name, challenge.token, challenge.answer
                 return await self._self_check.run(name, token, answer, detour)
             case do.RollCall(challenge, replicas, port):
                 return await roll_call(self._term.clock, challenge, replicas, port)
             case do.ListRoutes(namespace):
-                return await self._findings.routes_in(namespace)
+                return await self._unwatched.routes_in(namespace)
             case do.Diagnose(failure, name, route):
-                return await self._findings.root_cause(failure, name, route)
+                return await self._unwatched.root_cause(failure, name, route)
             case _:
                 raise NotImplementedError(action)
         return None

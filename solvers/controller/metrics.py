@@ -8,7 +8,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from solvers.model.challenge import Type, Verdict
-from solvers.model.stage import Sighting
+from solvers.model.stage import Unfinished
 from solvers.model.ways import RESPONDER_PORTS, Way
 
 _SECONDS_TO_VALID = (1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600)
@@ -21,7 +21,7 @@ class Metrics(Collector):
 
         self.registry = registry
         self._by_namespace = by_namespace
-        self.census: Callable[[], Iterable[Sighting]] = tuple
+        self.census: Callable[[], Iterable[Unfinished]] = tuple
         """Counted at each scrape, so the series of a finished challenge go with it."""
         self.responder: Callable[[], tuple[int, list[Way]]] | None = None
         """The leader's count of its ready replicas, and the way of each live token."""

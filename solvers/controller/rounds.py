@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 
 import structlog
 
+from providers.net.tenant import TENANT
 from solvers.controller.execute import Executor
 from solvers.controller.leader import NotLeader
 from solvers.controller.observe import Observer
@@ -15,9 +16,8 @@ from solvers.model import limits
 from solvers.model.actions import Action, Withdrawn
 from solvers.model.outcomes import Done
 from solvers.model.reasons import Fault
-from solvers.model.stage import Sighting
+from solvers.model.stage import Unfinished
 from solvers.model.txt_memory import Dns01Memory
-from solvers.net.tenant import TENANT
 from solvers.rules import status
 from solvers.rules.decide import BUG, Decision, decide
 from solvers.rules.memory import Memory
@@ -46,7 +46,7 @@ class Rounds:
         self._woken.add(key)
         self.queue.add(key)
 
-    def census(self) -> Iterator[Sighting]:
+    def census(self) -> Iterator[Unfinished]:
         now = self._clock.now()
         for key, memory in self._memories.items():
             yield from status.unfinished(self._observer.glance(key), memory, now)

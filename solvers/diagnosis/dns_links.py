@@ -10,14 +10,14 @@ from solvers.model.challenge import Challenge
 from solvers.model.issuer import Issuer
 from solvers.model.reasons import Fault, Reason
 from solvers.model.settings import Settings
-from solvers.rules.provider_choice import read_choice, read_settings
+from solvers.rules.provider_choice import read_choice, read_dns01_settings
 
 
 async def dns_links(
     scene: Scene, challenge: Challenge, progress: ChallengeProgress, issuer: Issuer
 ) -> Links:
     """Raises `Fault` for a solver that cannot be understood."""
-    settings = read_settings(challenge.solver_config, issuer, Settings("", ""))
+    settings = read_dns01_settings(challenge.solver_config, issuer, Settings("", ""))
     settings = replace(settings, nameservers=scene.options.nameservers or settings.nameservers)
     provider = read_choice(challenge.solver_config, issuer).provider
     try:

@@ -17,7 +17,12 @@ from solvers.kube.kinds import Kind
 from solvers.model import limits
 from solvers.model.challenge import Challenge, object_name
 from solvers.model.fields import list_at, text_at
-from solvers.model.http01_options import Detour, GatewayRouting, IngressRouting, read_settings
+from solvers.model.http01_options import (
+    Detour,
+    GatewayRouting,
+    IngressRouting,
+    read_http01_settings,
+)
 from solvers.model.issuer import Issuer
 from solvers.model.reasons import CheckFailed, Reason
 from solvers.model.resources import Object, Pod, Untyped
@@ -30,7 +35,7 @@ async def http_links(
     scene: Scene, challenge: Challenge, progress: ChallengeProgress, issuer: Issuer, install: str
 ) -> Links:
     """Raises `Fault` for a solver that cannot be understood. `install` is empty if unknown."""
-    settings = read_settings(challenge.solver_config, issuer.options)
+    settings = read_http01_settings(challenge.solver_config, issuer.options)
     routing = settings.routing
     way = routing and await way_of(scene.reader, install, challenge, progress, settings)
     chain: Links = []

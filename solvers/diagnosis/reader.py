@@ -17,13 +17,9 @@ from solvers.model.resources import Object, Untyped
 T = TypeVar("T", bound=Object)
 
 
-def _untyped(kind: Kind[Any]) -> Kind[Untyped]:
-    return Kind(kind.api_version, kind.name, kind.plural, Untyped)
-
-
 # The controller's slim issuers leave out their solvers.
-ISSUERS = {kind.name: _untyped(kind) for kind in (kinds.ISSUER, kinds.CLUSTER_ISSUER)}
-CERTIFICATE = Kind("cert-manager.io/v1", "Certificate", "certificates", Untyped)
+ISSUERS = {kind.name: kind.untyped() for kind in (kinds.ISSUER, kinds.CLUSTER_ISSUER)}
+CERTIFICATE = kinds.CERTIFICATE.untyped()
 DEPLOYMENT = Kind("apps/v1", "Deployment", "deployments", Untyped)
 
 

@@ -15,6 +15,7 @@ from prometheus_client import Counter
 from providers import TxtRecord
 from providers.errors import ProviderError, RecordRejected, Throttled
 from providers.host.runtime import Client
+from providers.net.tenant import TENANT
 from solvers.clock import Clock
 from solvers.dns01.failures import blocked_by, jitter
 from solvers.model import limits
@@ -22,7 +23,7 @@ from solvers.model.outcomes import DONE, Failing, Outcome, Waiting
 from solvers.model.reasons import Fault, Reason
 from solvers.model.txt_actions import Receipt
 from solvers.model.txt_memory import Verb
-from solvers.net.tenant import TENANT, Slots
+from solvers.net.fair_share import Slots
 from solvers.rules.backoff import doubling
 
 ResultT = TypeVar("ResultT")

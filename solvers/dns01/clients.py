@@ -23,7 +23,7 @@ from solvers.model.dns01_options import Dns01Settings
 from solvers.model.journal import Choice
 from solvers.model.reasons import Fault, Reason
 from solvers.model.settings import Settings
-from solvers.net.tenant import Slots
+from solvers.net.fair_share import Slots
 
 SecretValues = Mapping[SecretRef, bytes]
 

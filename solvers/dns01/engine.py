@@ -9,6 +9,7 @@ import dns.resolver
 from prometheus_client import CollectorRegistry, Counter
 
 from providers.host.runtime import Client
+from providers.net.tenant import TENANT
 from solvers.clock import Clock
 from solvers.dns01.account import Account, Job, SpreadingChange
 from solvers.dns01.ledger import Ledger
@@ -30,7 +31,6 @@ from solvers.model.txt_actions import (
     Receipt,
 )
 from solvers.model.txt_memory import Shown
-from solvers.net.tenant import TENANT
 
 _COUNTERS: WeakKeyDictionary[CollectorRegistry, Counter] = WeakKeyDictionary()
 

@@ -19,11 +19,12 @@ from dns.rdatatype import RdataType
 from providers.net.names import server_addresses
 from providers.net.proxies import proxy_for
 from providers.net.sessions import open_session
+from providers.net.tenant import TENANT
 from solvers.clock import Clock
 from solvers.model import limits
 from solvers.model.dns01_options import Server
+from solvers.net.fair_share import Slots
 from solvers.net.open_files import socket_slots
-from solvers.net.tenant import TENANT, Slots
 
 _DNS_MESSAGE = "application/dns-message"
 

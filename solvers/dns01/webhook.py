@@ -14,9 +14,10 @@ from providers.errors import (
     ProviderUnavailable,
     Throttled,
 )
+from providers.net.tenant import TENANT
 from solvers.kube.api import Api
 from solvers.kube.errors import ApiError
-from solvers.net.tenant import TENANT, Slots
+from solvers.net.fair_share import Slots
 
 
 class WebhookConfig(Config):

@@ -6,12 +6,13 @@ from typing import Protocol, TypeVar
 
 import msgspec
 
+from providers.net.tenant import TENANT
 from solvers.kube.decoding import decode_object, parse
 from solvers.kube.errors import ApiError, Conflict
 from solvers.kube.kinds import Kind
 from solvers.model import limits
 from solvers.model.resources import FIELD_MANAGER, Manifest, Meta, Object, Slim
-from solvers.net.tenant import TENANT, Slots
+from solvers.net.fair_share import Slots
 
 T = TypeVar("T", bound=Object)
 

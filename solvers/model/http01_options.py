@@ -121,7 +121,7 @@ class Http01Settings:
     """None leaves it to the install."""
 
 
-def read_settings(block: Mapping[str, Any], options: Mapping[str, str]) -> Http01Settings:
+def read_http01_settings(block: Mapping[str, Any], options: Mapping[str, str]) -> Http01Settings:
     """From `solver.http01`, and the issuer's annotations without their prefix."""
     for name in options:
         if not name.startswith("dns01-") and name not in _OPTIONS:

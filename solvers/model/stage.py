@@ -23,7 +23,7 @@ class Stage(StrEnum):
     CLEANING = "cleaning"
 
 
-class Sighting(NamedTuple):
+class Unfinished(NamedTuple):
     type: Type
     stage: Stage
     reason: str

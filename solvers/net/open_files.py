@@ -4,7 +4,7 @@ import sys
 from contextlib import suppress
 
 from solvers.model import limits
-from solvers.net.tenant import Slots
+from solvers.net.fair_share import Slots
 
 # The commands that inspect a cluster run on Windows too.
 if sys.platform != "win32":

@@ -17,7 +17,7 @@ TAKING_TURNS = Waiting(
     Reason.WAITING_FOR_TURN, "An earlier Challenge for the same token has not been cleaned up yet."
 )
 # A route to a missing backend can break its siblings.
-KINDS = ("HTTPRoute", "Ingress", "Service", "Pod")
+REMOVAL_ORDER = ("HTTPRoute", "Ingress", "Service", "Pod")
 _PATH = "path"
 
 Removed = frozenset[str]
@@ -52,7 +52,7 @@ def remove_objects(
             return removed, step
         removed |= {_PATH}
     removed |= _known_absent(seen, entry)
-    for kind in KINDS:
+    for kind in REMOVAL_ORDER:
         slot = {"Pod": entry.pod, "Service": entry.service}.get(kind, entry.route)
         usual = service_name(seen.key, entry) if kind == "Service" else object_name(seen.key)
         name = slot.name or usual
@@ -72,7 +72,7 @@ def remove_objects(
 def remove_strays(seen: Observed, challenge: Challenge, now: float) -> Next:
     """For a finished challenge with no Lease: late creates, and cert-manager's."""
     wait = None
-    for kind in KINDS:
+    for kind in REMOVAL_ORDER:
         own = _own(seen, seen.objects.by_kind.get(kind, ()), challenge.uid, Slot())
         if isinstance(found := _remove(kind, own, now), Action):
             return found

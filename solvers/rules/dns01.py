@@ -19,12 +19,12 @@ from solvers.model.settings import Settings
 from solvers.model.txt_actions import Dns01Action, ReadOrder, SaveEntry, Step, VetConfig
 from solvers.model.txt_memory import Around, Dns01Memory, Evidence, Visit, Wanted
 from solvers.rules import ca_cache, propagation, record
-from solvers.rules.provider_choice import read_choice, read_settings
+from solvers.rules.provider_choice import read_choice, read_dns01_settings
 
 
 def vet(challenge: Challenge, issuer: Issuer, settings: Settings) -> None:
     read_choice(challenge.solver_config, issuer)
-    read_settings(challenge.solver_config, issuer, settings)
+    read_dns01_settings(challenge.solver_config, issuer, settings)
 
 
 def recall(journal: Journal, now: float, *, unclean_takeover: bool) -> Dns01Memory:
@@ -123,7 +123,9 @@ def inherit(
         return memory, VetConfig(choice)
     options = Dns01Settings(follow_cnames=block.get("cnameStrategy") == "Follow")
     with suppress(Fault):
-        options = read_settings(block, issuer, settings, challenge.wait_instead_of_check is None)
+        options = read_dns01_settings(
+            block, issuer, settings, challenge.wait_instead_of_check is None
+        )
     entry = Dns01Entry.of(choice, inherited, options)
     return Dns01Memory(inheritable=True), WriteJournal(replace(journal, dns01=entry))
 
@@ -204,7 +206,7 @@ def _for(
 ) -> Dns01Memory:
     """The provider is the journal's for good. The settings follow the issuer."""
     block, wanted = challenge.solver_config, memory.wanted
-    settings = read_settings(block, issuer, install, challenge.wait_instead_of_check is None)
+    settings = read_dns01_settings(block, issuer, install, challenge.wait_instead_of_check is None)
     if wanted and wanted.uid == challenge.uid and (journal.dns01 or not memory.removal):
         if settings is wanted.settings or settings == wanted.settings:
             return memory

@@ -28,7 +28,7 @@ from solvers.rules.observed import Observed, Result, Work
 DELETED = "another client deleted it"
 
 
-class Wanted(Struct, frozen=True):
+class WantedObject(Struct, frozen=True):
     kind: str
     manifest: Manifest
     defect: Callable[[Any], str]
@@ -36,7 +36,7 @@ class Wanted(Struct, frozen=True):
 
 
 def keep_one(
-    work: Work, wanted: Wanted, slot: Slot
+    work: Work, wanted: WantedObject, slot: Slot
 ) -> Object | Slot | OnObjects | Waiting | Failing:
     """The survivor once it is alone; else a slot to journal, an action, or a wait."""
     seen, challenge, kind = work.seen, work.challenge, wanted.kind
@@ -63,7 +63,7 @@ def keep_one(
 
 
 def _plan(
-    work: Work, wanted: Wanted, own: Sequence[Object], slot: Slot
+    work: Work, wanted: WantedObject, own: Sequence[Object], slot: Slot
 ) -> Object | Slot | OnObjects | Waiting | Failing:
     kind, now = wanted.kind, work.now.wall
     living = [o for o in own if not o.metadata.deletion_timestamp and not wanted.defect(o)]
@@ -189,7 +189,7 @@ def _adopt(work: Work, living: Iterable[Object], slot: Slot) -> Slot:
     return slot_for(min(living, key=rank), slot)
 
 
-def _create(wanted: Wanted) -> Create:
+def _create(wanted: WantedObject) -> Create:
     metadata = wanted.manifest["metadata"]
     annotations = metadata["annotations"] | {SETTINGS_ANNOTATION: _digest(wanted.manifest)}
     return Create(

@@ -64,7 +64,7 @@ def read_choice(block: Mapping[str, Any], issuer: Issuer) -> Choice:
     )
 
 
-def read_settings(
+def read_dns01_settings(
     block: Mapping[str, Any], issuer: Issuer, install: Settings, check: bool = True
 ) -> Dns01Settings:
     strategy = block.get("cnameStrategy") or "None"

@@ -33,7 +33,7 @@ Kept = Object | Http01Entry | Action | Waiting | Failing
 """The object once it is in place; else an entry to journal, an action, or a wait."""
 
 
-def keep(work: Work, entry: Http01Entry, role: str, wanted: pods.Wanted) -> Kept:
+def keep(work: Work, entry: Http01Entry, role: str, wanted: pods.WantedObject) -> Kept:
     if refusal := work.seen.forbidden.get(wanted.kind):
         return Failing.of(refusals.explain_refusal(refusal))
     step = pods.keep_one(work, wanted, getattr(entry, role))
@@ -42,7 +42,7 @@ def keep(work: Work, entry: Http01Entry, role: str, wanted: pods.Wanted) -> Kept
 
 def keep_pod(work: Work, entry: Http01Entry, blueprint: Blueprint, routing: Routing) -> Kept:
     defect = partial(pod_status.cause_of_death, now=work.now.wall)
-    step = keep(work, entry, "pod", pods.Wanted("Pod", blueprint.pod(routing, entry), defect))
+    step = keep(work, entry, "pod", pods.WantedObject("Pod", blueprint.pod(routing, entry), defect))
     if not isinstance(step, Create) or entry.cpu_rationed or not blueprint.may_ration_cpu(routing):
         return step
     # Waiting for a refusal is not enough: a few stuck pods would take up a whole quota.
@@ -61,7 +61,7 @@ def keep_service(work: Work, entry: Http01Entry, blueprint: Blueprint, routing: 
         selects_pod = selector.items() <= (service.spec.get("selector") or {}).items()
         return "" if selects_pod else "its selector was changed"
 
-    wanted = pods.Wanted("Service", blueprint.service(routing, entry), defect)
+    wanted = pods.WantedObject("Service", blueprint.service(routing, entry), defect)
     step = keep(work, entry, "service", wanted)
     if isinstance(step, Create) and isinstance(routing, IngressRouting) and not entry.for_f5:
         if (controllers := _ingress_controllers(work)) is None:
@@ -86,7 +86,7 @@ def keep_route(
 
     if isinstance(routing, GatewayRouting):
         manifest = blueprint.http_route(routing, service)
-        return keep(work, entry, "route", pods.Wanted("HTTPRoute", manifest, defect))
+        return keep(work, entry, "route", pods.WantedObject("HTTPRoute", manifest, defect))
     if not entry.route.uid and not entry.exact_path_refused:
         # OpenShift admits an Ingress with `pathType: Exact`, and then makes no Route for it.
         if (controllers := _ingress_controllers(work)) is None:
@@ -97,7 +97,7 @@ def keep_route(
         step = _keep_path(work, entry, routing.name, blueprint, service)
     else:
         manifest = blueprint.ingress(routing, service, entry)
-        step = keep(work, entry, "route", pods.Wanted("Ingress", manifest, defect))
+        step = keep(work, entry, "route", pods.WantedObject("Ingress", manifest, defect))
     chosen = blueprint.settings.path_type or entry.exact_path_refused
     if not chosen and (error := _refusal_of(work, step)) and refusals.refuses_exact_path(error):
         return replace(entry, exact_path_refused=True)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from solvers.kube.sources import KINDS
 from solvers.model.actions import Announce, WriteJournal
 from solvers.model.challenge import Source, Type
-from solvers.model.http01_options import ignored_fields, read_settings
+from solvers.model.http01_options import ignored_fields, read_http01_settings
 from solvers.model.issuer import registration
 from solvers.model.journal import Phase
 from solvers.model.outcomes import DONE, Done, Failing, Waiting
@@ -55,7 +55,7 @@ def solve(work: Work, memory: Memory) -> Step:
 def _vet(work: Work) -> None:
     """Settings that can never work are refused before the challenge takes a slot."""
     if work.challenge.type is Type.HTTP01:
-        settings = read_settings(work.challenge.solver_config, work.issuer.options)
+        settings = read_http01_settings(work.challenge.solver_config, work.issuer.options)
         if settings.routing:
             way.chosen(work.challenge, settings, work.seen.settings.ways)
     else:
@@ -106,7 +106,7 @@ def _present(work: Work, memory: Memory) -> tuple[Memory, Chain | Next]:
         return replace(memory, dns01=record, presented_at=presented_at), Chain()
     if memory.removed:
         memory = replace(memory, removed=frozenset())
-    settings = read_settings(challenge.solver_config, work.issuer.options)
+    settings = read_http01_settings(challenge.solver_config, work.issuer.options)
     chain = http01.present(work, settings, bool(memory.ca.last and memory.ca.last.started))
     if not isinstance(chain, Chain):
         return memory, chain
@@ -133,7 +133,7 @@ def _check(work: Work, memory: Memory, chain: Chain) -> Step:
         assert seen.around
         record, step = dns01.check(challenge, seen.around, memory.dns01, now)
         return replace(memory, dns01=record), DONE if isinstance(step, Done) else step
-    settings = read_settings(challenge.solver_config, work.issuer.options)
+    settings = read_http01_settings(challenge.solver_config, work.issuer.options)
     announced = memory.displays.get(challenge.uid, Display()).announced
     warned = Reason.ADDRESS_FAMILY_UNCHECKED in announced
     return memory, check.require_pass(work, settings, chain, memory.check, warned=warned)

@@ -12,7 +12,7 @@ from solvers.model.challenge import Challenge, Source
 from solvers.model.journal import Phase
 from solvers.model.outcomes import Failing, Instant, Waiting
 from solvers.model.reasons import Reason
-from solvers.model.stage import Report, Sighting, Stage, is_presented, shown_in, status_changes
+from solvers.model.stage import Report, Stage, Unfinished, is_presented, shown_in, status_changes
 from solvers.rules import backoff, refusals
 from solvers.rules.admission import ADMITTED
 from solvers.rules.cleanup import TAKING_TURNS
@@ -196,14 +196,14 @@ def write_failed(seen: Observed) -> bool:
     return any(r.error and isinstance(r.action, WriteStatus) for r in seen.results)
 
 
-def unfinished(seen: Observed, memory: Memory, now: float) -> Iterator[Sighting]:
+def unfinished(seen: Observed, memory: Memory, now: float) -> Iterator[Unfinished]:
     """The same reports, for the metrics."""
     live = [challenge for challenge in seen.challenges if not challenge.finished]
     for challenge in (each for each in live if not each.rehearsal):
         report = memory.displays.get(challenge.uid, Display()).report
         report = report or shown_in(challenge) or Report(Reason.QUEUED, "")
         age = now - challenge.created
-        yield Sighting(challenge.type, report.stage(age), report.reason, age, challenge.namespace)
+        yield Unfinished(challenge.type, report.stage(age), report.reason, age, challenge.namespace)
     if not live and seen.journal and memory.pace.outcome:
         journal, reason = seen.journal, memory.pace.outcome.reason
-        yield Sighting(journal.type, Stage.CLEANING, reason, 0.0, journal.namespace)
+        yield Unfinished(journal.type, Stage.CLEANING, reason, 0.0, journal.namespace)

@@ -6,7 +6,7 @@ from solvers.http01.objects import challenge_path, route_host
 from solvers.model import limits
 from solvers.model.actions import Announce, RemoveFinalizers, WriteJournal
 from solvers.model.challenge import Challenge, Type
-from solvers.model.http01_options import IngressRouting, read_settings
+from solvers.model.http01_options import IngressRouting, read_http01_settings
 from solvers.model.journal import Http01Entry, IngressEdit
 from solvers.model.outcomes import DONE, Done, Failing, Instant, Waiting
 from solvers.model.reasons import Fault, Reason
@@ -66,7 +66,7 @@ def _inherit(work: Work, memory: Memory) -> Step:
 
 def _edit_of(challenge: Challenge) -> IngressEdit | None:
     try:
-        routing = read_settings(challenge.solver_config, {}).routing
+        routing = read_http01_settings(challenge.solver_config, {}).routing
     except Fault:
         return None
     if isinstance(routing, IngressRouting) and routing.name:

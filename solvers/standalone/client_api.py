@@ -12,10 +12,10 @@ from aiohttp.web_request import BaseRequest
 from aiohttp.web_response import Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
+from providers.net.tenant import TENANT
 from solvers.http01.listener import Listener, LogLimit
 from solvers.model import limits, name_patterns
 from solvers.model.text import digest_of, printable
-from solvers.net.tenant import TENANT
 from solvers.standalone import acme_dns_api, identifiers
 from solvers.standalone.api_messages import checked, decode, json_reply, read_body
 from solvers.standalone.errors import Refused

@@ -9,7 +9,7 @@ import aiohttp
 
 from solvers.http01.objects import Blueprint, challenge_path
 from solvers.model.challenge import Challenge, Source, Type, challenge_key
-from solvers.model.http01_options import PodDefaults, read_settings
+from solvers.model.http01_options import PodDefaults, read_http01_settings
 from solvers.model.journal import Http01Entry
 from tests.benchmarks.harness import until_machine_is_idle
 from tests.lab.install import assert_nothing_left
@@ -29,7 +29,7 @@ def _challenge(tenant, host):
 
 
 async def _create(tenant, challenge, image):
-    settings = read_settings(challenge.solver_config, {})
+    settings = read_http01_settings(challenge.solver_config, {})
     defaults = PodDefaults(image, cert_manager_image=image == CERT_MANAGER_IMAGE)
     blueprint = Blueprint(challenge, settings, defaults, "floor")
     pod = blueprint.pod(settings.routing, Http01Entry())

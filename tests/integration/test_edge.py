@@ -192,7 +192,7 @@ async def test_names_that_get_no_answer_hold_up_no_other_tenants(tenant, tmp_pat
         from solvers.clock import Clock
         from solvers.dns01.transport import Server, DnsTransport
         from solvers.http01.addresses import Resolver
-        from solvers.net.tenant import TENANT
+        from providers.net.tenant import TENANT
 
         async def main():
             transport, resolver = DnsTransport(Clock()), Server("{address}")

@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack
 import msgspec
 import pytest
 
+from providers.net.tenant import TENANT
 from solvers.cli.controller import command
 from solvers.cli.controller_flags import build_settings
 from solvers.controller.cluster import Cluster
@@ -15,7 +16,6 @@ from solvers.kube.connection import connect, load_credentials
 from solvers.kube.errors import ApiError
 from solvers.kube.trimming import CUT
 from solvers.model import limits
-from solvers.net.tenant import TENANT
 from tests.clocks import SkippingClock
 from tests.integration.dns01_tools import no_leases
 from tests.lab.issuer import rfc2136

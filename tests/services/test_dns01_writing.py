@@ -10,10 +10,10 @@ import pytest
 
 from providers import CredentialsRefused, ProviderError, RecordRejected, Throttled, TxtRecord
 from providers.host.runtime import Runtime
+from providers.net.tenant import TENANT
 from solvers.model.dns_names import PREFIX
 from solvers.model.journal import Phase
 from solvers.model.reasons import Fault, Reason
-from solvers.net.tenant import TENANT
 from tests.lab.bind import Bind
 from tests.lab.waiting import eventually
 from tests.services.dns01_rig import Rig, blocked, digest, discard, label

@@ -14,13 +14,13 @@ from aiohttp.test_utils import RawTestServer
 from cryptography.hazmat.primitives.asymmetric import rsa
 
 from providers.net import sessions
+from providers.net.tenant import TENANT
 from solvers.acme.client import AcmeClient, CaError
 from solvers.acme.directory import caa_identities
 from solvers.acme.jws import AccountKey
 from solvers.acme.wire import HttpsWire, Reply
 from solvers.clock import Clock
 from solvers.model.reasons import Fault
-from solvers.net.tenant import TENANT
 from tests.lab.pki import key_pem
 from tests.lab.waiting import eventually
 

@@ -2,19 +2,21 @@
 
 import pytest
 
-from solvers.model.http01_options import read_settings as read_http01
+from solvers.model.http01_options import read_http01_settings
 from solvers.model.issuer import Issuer
 from solvers.model.reasons import Fault
 from solvers.model.settings import Settings
-from solvers.rules.provider_choice import read_settings as read_dns01
+from solvers.rules.provider_choice import read_dns01_settings
 
 
 def http_settle_time(options):
-    return read_http01({"ingress": {}}, options).settle_time
+    return read_http01_settings({"ingress": {}}, options).settle_time
 
 
 def dns_settle_time(options):
-    return read_dns01({}, Issuer("Issuer", "ca", "team", options), Settings("own", "own")).settle
+    return read_dns01_settings(
+        {}, Issuer("Issuer", "ca", "team", options), Settings("own", "own")
+    ).settle
 
 
 @pytest.mark.parametrize("read", [http_settle_time, dns_settle_time])

@@ -8,7 +8,7 @@ from solvers.kube.sources import read_challenge
 from solvers.kube.trimming import trimmed
 from solvers.model.actions import Announce
 from solvers.model.challenge import Source, Type
-from solvers.model.http01_options import GatewayRouting, ignored_fields, read_settings
+from solvers.model.http01_options import GatewayRouting, ignored_fields, read_http01_settings
 from solvers.model.journal import Http01Entry
 from solvers.model.reasons import Fault, Reason
 from solvers.model.resources import ChallengeObject
@@ -51,7 +51,7 @@ def read(solver, finalizer=QUALIFIED):
 def way_of(found):
     if found.type is Type.DNS01:
         return read_choice(found.solver_config, ISSUER).provider
-    routing = read_settings(found.solver_config, {}).routing
+    routing = read_http01_settings(found.solver_config, {}).routing
     if isinstance(routing, GatewayRouting):
         return "HTTPRoute"
     classes = (routing.ingress_class, routing.ingress_class_name)
@@ -145,7 +145,7 @@ def test_a_later_releases_field_gets_one_warning_and_holds_nothing_up():
 )
 def test_a_rationed_cpu_limit_is(case):
     found = read(ingress(podTemplate={"spec": {"resources": case[0]}}))
-    settings = read_settings(found.solver_config, {})
+    settings = read_http01_settings(found.solver_config, {})
     blueprint = Blueprint(found, settings, SETTINGS.pods, "install")
 
     pod = blueprint.pod(settings.routing, Http01Entry(cpu_rationed=True))

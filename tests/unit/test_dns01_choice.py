@@ -6,7 +6,7 @@ from solvers.model.issuer import Issuer
 from solvers.model.journal import Dns01Entry
 from solvers.model.reasons import Fault
 from solvers.model.settings import Settings
-from solvers.rules.provider_choice import read_choice, read_settings
+from solvers.rules.provider_choice import read_choice, read_dns01_settings
 
 INSTALL = Settings("solver", "solver", dns01_nameservers=("192.0.2.1",))
 
@@ -30,14 +30,14 @@ def test_every_annotation_overrides_the_install():
         recursive_only="True",
         zone="Example.Test.",
     )
-    assert read_settings({"cnameStrategy": "Follow"}, chosen, INSTALL) == dns01.Dns01Settings(
+    assert read_dns01_settings({"cnameStrategy": "Follow"}, chosen, INSTALL) == dns01.Dns01Settings(
         ("192.0.2.2:54", "https://dns.example.test/q"), True, True, "example.test", 120, 45, 1.5
     )
 
 
 def test_a_solvers_own_name_servers_win_and_turn_the_direct_check_off():
     block = {"nameservers": ["192.0.2.3:53"]}
-    settings = read_settings(block, issuer(nameservers="192.0.2.2"), INSTALL)
+    settings = read_dns01_settings(block, issuer(nameservers="192.0.2.2"), INSTALL)
     assert (settings.nameservers, settings.recursive_only) == (("192.0.2.3:53",), True)
 
 
@@ -55,7 +55,7 @@ def test_a_solvers_own_name_servers_win_and_turn_the_direct_check_off():
 )
 def test_a_bad_annotation_is_refused_by_name(option, text):
     with pytest.raises(Fault, match=f"InvalidSetting: .*dns01-{option.replace('_', '-')} on "):
-        read_settings({}, issuer(**{option: text}), INSTALL)
+        read_dns01_settings({}, issuer(**{option: text}), INSTALL)
 
 
 @pytest.mark.parametrize(

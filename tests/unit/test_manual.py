@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from solvers.cli.root import root
-from solvers.model.http01_options import read_settings
+from solvers.model.http01_options import read_http01_settings
 from solvers.model.issuer import options_of
 from solvers.model.reasons import Fault
 from solvers.model.resources import Meta
@@ -60,10 +60,12 @@ def test_the_http01_example_and_annotations_are_understood():
     issuer = yaml.safe_load(CODE_BLOCK.search(page.read_text())[2])
     block = issuer["spec"]["acme"]["solvers"][0]["http01"]
 
-    settings = read_settings(block, options_of(Meta(annotations=issuer["metadata"]["annotations"])))
+    settings = read_http01_settings(
+        block, options_of(Meta(annotations=issuer["metadata"]["annotations"]))
+    )
 
     assert (settings.settle_time, settings.routing.ingress_class_name) == (5, "traefik")
     with pytest.raises(Fault) as refusal:
-        read_settings(block, {"http01-x": ""})
+        read_http01_settings(block, {"http01-x": ""})
     offered = set(re.findall(r"http01-[a-z-]{2,}", refusal.value.message))
     assert offered == set(re.findall(r"^\| `(http01-[a-z-]+)`", page.read_text(), re.MULTILINE))

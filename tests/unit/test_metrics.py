@@ -2,7 +2,7 @@ from prometheus_client import CollectorRegistry
 
 from solvers.controller.metrics import Metrics
 from solvers.model.challenge import Type
-from solvers.model.stage import Sighting, Stage
+from solvers.model.stage import Stage, Unfinished
 
 STUCK = {"type": "HTTP-01", "stage": "parked", "reason": "QuotaExceeded"}
 OLDEST = "acme_solver_oldest_challenge_age_seconds"
@@ -11,7 +11,7 @@ OLDEST = "acme_solver_oldest_challenge_age_seconds"
 def sampler(**options):
     metrics = Metrics(CollectorRegistry(), **options)
     metrics.census = lambda: [
-        Sighting(Type.HTTP01, Stage.PARKED, "QuotaExceeded", age, namespace)
+        Unfinished(Type.HTTP01, Stage.PARKED, "QuotaExceeded", age, namespace)
         for age, namespace in ((200, "web"), (300, "web"), (400, "shop"))
     ]
     return metrics.registry.get_sample_value

@@ -13,7 +13,7 @@ from solvers.acme.wire import Reply
 from solvers.kube.sources import read_challenge
 from solvers.model import journal
 from solvers.model.challenge import Source, Type, Verdict, challenge_key
-from solvers.model.http01_options import read_settings
+from solvers.model.http01_options import read_http01_settings
 from solvers.model.journal import Http01Entry, IngressEdit, Slot
 from solvers.model.reasons import Fault, Reason
 from solvers.model.resources import ChallengeObject, Lease, Meta
@@ -169,7 +169,7 @@ def test_a_challenge_is_usable_or_its_field_is_named(spec, options):
     try:
         if challenge:
             challenge.validate()
-            read_settings(challenge.solver_config, options)
+            read_http01_settings(challenge.solver_config, options)
     except Fault as refusal:
         assert "spec." in refusal.message or "acme-solver.io/http01-" in refusal.message
         assert refusal.message.isprintable()

@@ -6,13 +6,13 @@ from contextlib import suppress
 
 import pytest
 
+from providers.net.tenant import TENANT
 from solvers.clock import Clock
 from solvers.http01 import addresses, probe
 from solvers.http01.fetch import Page
 from solvers.http01.probe import SelfCheck
 from solvers.model.http01_options import Detour
 from solvers.model.reasons import CheckFailed, Reason
-from solvers.net.tenant import TENANT
 
 KEY = "token.thumbprint"
 

@@ -12,7 +12,7 @@ from providers.host.runtime import Runtime
 from solvers.model.issuer import Issuer, options_of
 from solvers.model.resources import Meta
 from solvers.model.settings import Settings
-from solvers.rules.provider_choice import BUILT_IN_FIELDS, read_choice, read_settings
+from solvers.rules.provider_choice import BUILT_IN_FIELDS, read_choice, read_dns01_settings
 from tests.fakes.clouddns import FakeCloudDns
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -47,7 +47,7 @@ async def test_an_example_opens_the_provider_of_its_page(page, example):
     issuer = Issuer("ClusterIssuer", "ca", "solver", options_of(Meta(annotations=annotations)))
 
     choice = read_choice(solver["dns01"], issuer)
-    settings = read_settings(solver["dns01"], issuer, Settings("solver", "solver"))
+    settings = read_dns01_settings(solver["dns01"], issuer, Settings("solver", "solver"))
     runtime = Runtime()
     try:
         driver = await runtime.load(choice.provider)

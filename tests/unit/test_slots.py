@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from solvers.net.tenant import Slots
+from solvers.net.fair_share import Slots
 
 
 class Crowd:

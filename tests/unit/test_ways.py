@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from solvers.model.challenge import Source, Type
-from solvers.model.http01_options import read_settings
+from solvers.model.http01_options import read_http01_settings
 from solvers.model.journal import Bridge, Http01Entry, Journal, Phase, ResponderEntry
 from solvers.model.reasons import Fault, Reason
 from solvers.model.ways import TOKEN_PAGES, Way, Ways, parse_grants, token_key
@@ -20,7 +20,7 @@ EVERY_WAY = Ways(Way.STANDING, frozenset({Way.POD, Way.SHARED}), GRANTS)
 
 def asked(**annotations):
     options = {name.replace("_", "-"): value for name, value in annotations.items()}
-    return read_settings({"ingress": {}}, options).way
+    return read_http01_settings({"ingress": {}}, options).way
 
 
 def test_an_issuer_gets_the_default_or_the_installed_way_that_it_names():

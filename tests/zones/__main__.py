@@ -20,13 +20,13 @@ from prometheus_client import CollectorRegistry
 
 from providers import Config, Context, Provider
 from providers.host.runtime import Runtime
+from providers.net.tenant import TENANT
 from solvers.dns01 import Dns01Settings, Engine
 from solvers.model import limits
 from solvers.model.journal import Entry
 from solvers.model.reasons import Fault
 from solvers.model.txt_actions import Locate, Look
 from solvers.model.txt_memory import Wanted
-from solvers.net.tenant import TENANT
 from tests.clocks import SkippingClock
 from tests.zones.cases import Case, sample
 from tests.zones.internet import Internet, claim_addresses

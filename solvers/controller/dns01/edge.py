@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from solvers.controller.dns01.accounts import Accounts, Loan
+from solvers.controller.dns01.loans import Loan, Loans
 from solvers.controller.dns01.orders import Orders
 from solvers.controller.leader import NotLeader
 from solvers.controller.term import Term
@@ -25,7 +25,7 @@ class Dns01Edge:
         self._ledger = self._engine.ledger
         self.view = self._engine.view
         self._clients = Clients(term.api, term.secrets, term.settings, self._engine)
-        self._accounts = Accounts(self._engine, self._clients, term.clock)
+        self._accounts = Loans(self._engine, self._clients, term.clock)
         self._orders = Orders(term.api, term.clock)
         self._loans: dict[str, Loan] = {}
         # Values are shared and slots are ordered, so every journal is known before any write.

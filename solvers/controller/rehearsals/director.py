@@ -10,6 +10,7 @@ import msgspec
 import structlog
 from msgspec.structs import replace
 
+from providers.net.tenant import TENANT
 from solvers.controller.events import Events
 from solvers.controller.leader import NotLeader
 from solvers.controller.places import Places
@@ -28,7 +29,6 @@ from solvers.model.reasons import Reason
 from solvers.model.rehearsal import Prospect, Rehearsal, RehearsalStatus
 from solvers.model.resources import ChallengeObject, Object
 from solvers.model.text import timestamp
-from solvers.net.tenant import TENANT
 from solvers.rules import backoff
 from solvers.rules.decide import BUG
 from solvers.rules.refusals import explain_refusal

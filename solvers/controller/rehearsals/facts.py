@@ -27,7 +27,7 @@ from solvers.model.rehearsal import Finding, Prospect, Rehearsal
 from solvers.model.resources import Untyped
 from solvers.model.text import printable
 from solvers.net.memo import Memo
-from solvers.rules.provider_choice import read_settings
+from solvers.rules.provider_choice import read_dns01_settings
 from solvers.rules.refusals import explain_refusal
 from solvers.rules.rehearsal import plan
 from solvers.rules.rehearsal.plan import Facts, Policy
@@ -105,7 +105,7 @@ class FactFinder:
     async def _policies(self, certificate: Untyped, issuer: Issuer) -> dict[str, Policy | Fault]:
         view = self._view(Dns01Settings(self._term.settings.dns01_nameservers))
         with suppress(Fault):
-            view = self._view(read_settings({}, issuer, self._term.settings))
+            view = self._view(read_dns01_settings({}, issuer, self._term.settings))
 
         async def policy(name: str) -> Policy | Fault:
             try:

@@ -7,12 +7,12 @@ from typing import Any
 
 import structlog
 
+from providers.net.tenant import TENANT
 from solvers.controller.leader import NotLeader
 from solvers.controller.term import Term
 from solvers.kube.errors import ApiError
 from solvers.model import limits
 from solvers.model.rehearsal import Certificate, Rehearsal
-from solvers.net.tenant import TENANT
 from solvers.rules import backoff
 from solvers.rules.rehearsal import schedule
 

@@ -32,7 +32,7 @@ from solvers.model.issuer import Issuer
 from solvers.model.journal import Choice
 from solvers.model.reasons import Fault, Reason
 from solvers.model.settings import Settings
-from solvers.rules.provider_choice import BUILT_IN_FIELDS, read_choice, read_settings
+from solvers.rules.provider_choice import BUILT_IN_FIELDS, read_choice, read_dns01_settings
 
 # A plugin may clear a whole name when it is told to remove one value.
 _REMOVES_EXACTLY = frozenset(field.lower() for field in BUILT_IN_FIELDS)
@@ -100,7 +100,7 @@ class DnsCheck:
         block, check = challenge.solver_config, challenge.wait_instead_of_check is None
         choice = read_choice(block, issuer)
         head.detail = f"DNS-01 through {choice.provider}"
-        settings = read_settings(block, issuer, self._settings, check)
+        settings = read_dns01_settings(block, issuer, self._settings, check)
         if choice.webhook_group:
             self._skip(choice, "only a challenge shows what a webhook does")
             return await self._webhook_links(choice)

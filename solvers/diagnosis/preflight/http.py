@@ -18,7 +18,7 @@ from solvers.kube import kinds
 from solvers.kube.errors import ApiError
 from solvers.kube.kinds import Kind
 from solvers.model.challenge import Challenge, object_name
-from solvers.model.http01_options import GatewayRouting, IngressRouting, read_settings
+from solvers.model.http01_options import GatewayRouting, IngressRouting, read_http01_settings
 from solvers.model.issuer import Issuer
 from solvers.model.journal import Bridge, Http01Entry
 from solvers.model.reasons import Reason
@@ -52,7 +52,7 @@ class HttpCheck:
         blanks: Blanks,
     ) -> Links:
         """`hosts` has a name for each namespace. Raises `Fault` for a fault of the solver."""
-        settings = read_settings(challenge.solver_config, issuer.options)
+        settings = read_http01_settings(challenge.solver_config, issuer.options)
         if (routing := settings.routing) is None:
             head.detail = "HTTP-01 through an outside responder"
             return []

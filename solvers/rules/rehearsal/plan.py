@@ -21,7 +21,7 @@ from solvers.model.resources import Untyped
 from solvers.model.settings import Settings
 from solvers.model.text import digest_of, printable
 from solvers.rules import caa
-from solvers.rules.provider_choice import read_settings
+from solvers.rules.provider_choice import read_dns01_settings
 from solvers.rules.rehearsal.precedence import makes_objects
 from solvers.rules.selection import pick_solver, with_overrides
 
@@ -146,7 +146,7 @@ def _part(rehearsal: Rehearsal, facts: Facts, settings: Settings, name: str) -> 
                 "rule for that very host takes the site offline, so none was made. Give the host "
                 "a rule of its own.",
             )
-        if not is_http and read_settings(solver["dns01"], issuer, settings).recursive_only:
+        if not is_http and read_dns01_settings(solver["dns01"], issuer, settings).recursive_only:
             raise Fault(
                 Reason.NOT_TESTABLE,
                 "DNS-01 is checked through resolvers only. They would cache a rehearsal's answers "

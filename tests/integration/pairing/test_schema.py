@@ -9,7 +9,12 @@ from providers.errors import ConfigError
 from providers.host import binding, registry
 from solvers.http01.objects import Blueprint
 from solvers.model.challenge import Challenge, Source, Type
-from solvers.model.http01_options import GatewayRouting, PodDefaults, ignored_fields, read_settings
+from solvers.model.http01_options import (
+    GatewayRouting,
+    PodDefaults,
+    ignored_fields,
+    read_http01_settings,
+)
 from solvers.model.issuer import Issuer
 from solvers.model.journal import Http01Entry
 from solvers.model.reasons import Fault
@@ -89,7 +94,7 @@ def effect(solver):
 
 
 def http_effect(challenge):
-    settings, entry = read_settings(challenge.solver_config, {}), Http01Entry()
+    settings, entry = read_http01_settings(challenge.solver_config, {}), Http01Entry()
     blueprint = Blueprint(challenge, settings, PodDefaults(image="image"), "install")
     routing = settings.routing
     if isinstance(routing, GatewayRouting):
@@ -102,7 +107,7 @@ def http_effect(challenge):
 def dns_effect(challenge):
     block, issuer = challenge.solver_config, Issuer("Issuer", "ca", "team", {})
     chosen = choice.read_choice(block, issuer)
-    settings = choice.read_settings(block, issuer, Settings("acme-solver", "acme-solver"))
+    settings = choice.read_http01_settings(block, issuer, Settings("acme-solver", "acme-solver"))
     if chosen.webhook_group:
         return settings, chosen
     shape = binding.config_type(registry.find(chosen.provider).load())

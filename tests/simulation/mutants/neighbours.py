@@ -6,7 +6,7 @@ from solvers.model import journal, limits
 from solvers.model.actions import Place
 from solvers.model.authorization import CaError
 from solvers.model.outcomes import DONE
-from solvers.net.tenant import Slots
+from solvers.net.fair_share import Slots
 from solvers.rules import admission
 from tests.simulation.guarantees import NEIGHBOURS_UNHARMED, TRUE_STATUS
 from tests.simulation.mutants.register import always, around, mutant

@@ -111,7 +111,7 @@ def test_what_a_dropped_way_left_is_reported_once_and_holds_nothing_up(case):
     def step(*results):
         seen = observed(
             settings=replace(SETTINGS, ways=Ways(Way.STANDING)),
-            objects=SolverObjects(unserved=frozenset(cleanup.KINDS)),
+            objects=SolverObjects(unserved=frozenset(cleanup.REMOVAL_ORDER)),
             results=results,
         )
         return cleanup.remove_objects(seen, cleaning, frozenset(), NOW.wall)[1]

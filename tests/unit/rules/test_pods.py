@@ -10,10 +10,10 @@ from solvers.model.actions import Create, Delete, Met, ReadLive, Relabel
 from solvers.model.journal import Slot
 from solvers.model.outcomes import Waiting
 from solvers.model.resources import Pod
-from solvers.rules.pods import DELETED, Wanted, keep_one, record_loss
+from solvers.rules.pods import DELETED, WantedObject, keep_one, record_loss
 from tests.unit.rules.given import NAME, NOW, did, gist, pod, slot, table, work
 
-WANTED = Wanted(
+WANTED = WantedObject(
     "Pod",
     {"metadata": {"name": NAME, "annotations": {}, "labels": {}}, "spec": {}},
     lambda obj: pod_status.cause_of_death(obj, NOW.wall),

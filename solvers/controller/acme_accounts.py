@@ -23,7 +23,7 @@ class _Account:
     used_at: float = 0.0
 
 
-class Accounts:
+class AcmeAccounts:
     def __init__(self, term: Term, open_wire: OpenWire) -> None:
         self._term = term
         self._open_wire = open_wire

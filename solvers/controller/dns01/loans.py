@@ -21,7 +21,7 @@ class Loan:
     expiry: Timer | None = None
 
 
-class Accounts:
+class Loans:
     def __init__(self, engine: Engine, clients: Clients, clock: Clock) -> None:
         self._engine = engine
         self._clients = clients

@@ -18,7 +18,7 @@ from solvers.net.memo import Memo
 from solvers.rules.refusals import unknown_class
 
 
-class Findings:
+class Unwatched:
     def __init__(self, api: Api, clock: Clock, resolver: Resolver) -> None:
         self._api = api
         self._resolver = resolver

@@ -7,8 +7,6 @@ from contextlib import asynccontextmanager
 
 from providers.net.tenant import TENANT
 
-__all__ = ["TENANT", "Slots"]
-
 _Queues = dict[Hashable, deque[asyncio.Future[None]]]
 
 
