@@ -145,7 +145,11 @@ async def rehearsal(issuer):
     command = ("acme-solver", "rehearse", "-n", tenant.namespace, "--patience=3s")
     with working(f"\n   $ {' '.join(command)}"):
         result = await run(*command, check=False)
-    print(textwrap.indent(result.stdout.rstrip(), "   "))
+    # The command wraps its lines only for a terminal.
+    for line in result.stdout.splitlines():
+        print(
+            textwrap.fill(f"   {line}", _WIDTH, subsequent_indent=" " * 12, break_on_hyphens=False)
+        )
     assert "Will fail: NameNotResolved" in result.stdout and "1 will renew" in result.stdout
 
 

@@ -104,8 +104,10 @@ async def _run_a_container(supervisor, api):
         supervisor.check_running()
         pod = await api.get("pods", "first")
         assert has_condition(pod, "Ready"), [
-            each.get("message") for each in await api.list("events")
-        ]
+            each.get("message")
+            for each in await api.list("events")
+            if each["involvedObject"]["kind"] == "Pod"
+        ][-1:]
         return True
 
     await eventually(running, 120, what="a first container")
