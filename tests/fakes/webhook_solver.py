@@ -53,17 +53,10 @@ class WebhookSolver:
         await api.create(
             {"kind": "Service", "metadata": {"name": "webhook"}, "spec": {"ports": ports}}
         )
+        # Older API servers read only Endpoints. Newer ones read the slice that mirrors them.
+        subset = {"addresses": [{"ip": host}], "ports": [{"name": "https", "port": 8443}]}
         await api.create(
-            {
-                "kind": "EndpointSlice",
-                "metadata": {
-                    "name": "webhook",
-                    "labels": {"kubernetes.io/service-name": "webhook"},
-                },
-                "addressType": "IPv4",
-                "endpoints": [{"addresses": [host], "conditions": {"ready": True}}],
-                "ports": [{"name": "https", "port": 8443}],
-            }
+            {"kind": "Endpoints", "metadata": {"name": "webhook"}, "subsets": [subset]}
         )
         spec = {
             "group": self.group,
