@@ -22,8 +22,8 @@ commonLabels: {}
 rbac:
   # With false, the chart makes no role or binding.
   create: true
-  # The only Secrets that it may read, as NAMESPACE/NAME, where either may be *. Empty means every
-  # Secret of the watched namespaces with DNS-01, and none without. For example:
+  # The only Secrets that the controller may read, as NAMESPACE/NAME, where either may be *. Empty
+  # means every Secret of the watched namespaces if challengeTypes has DNS-01, else none. For example:
   #   [cert-manager/letsencrypt-account, "*/acme-account", shop/*]
   secrets: []
 
@@ -66,7 +66,7 @@ rehearseOnly: false
 # Rehearse each Certificate this long before its renewal time, such as 14d or 36h. Empty means never.
 rehearseBefore: ""
 
-# Admit nothing and hand all work back, before a rollback or an uninstall.
+# Start no challenge and hand all work back, before a rollback or an uninstall.
 drain: false
 
 # Defaults for every solver pod, in the shape of an Issuer's podTemplate.
@@ -76,7 +76,8 @@ http01:
   # How HTTP-01 is answered: by a pod for each challenge, or by the responder, through a route for
   # each challenge (shared) or one that is always there (standing).
   responder: pod
-  # More ways that an Issuer may choose with acme-solver.io/http01-responder. Each adds its rights.
+  # Which others of those three an Issuer may choose with acme-solver.io/http01-responder. The chart
+  # grants the rights for each.
   otherResponders: []
   # Who may prove what through the standing route. Empty means nobody. For example:
   #   - {domains: [shop.example.com, "*.shop.example.com"], namespaces: [shop]}
