@@ -107,7 +107,7 @@ def http_effect(challenge):
 def dns_effect(challenge):
     block, issuer = challenge.solver_config, Issuer("Issuer", "ca", "team", {})
     chosen = choice.read_choice(block, issuer)
-    settings = choice.read_http01_settings(block, issuer, Settings("acme-solver", "acme-solver"))
+    settings = choice.read_dns01_settings(block, issuer, Settings("acme-solver", "acme-solver"))
     if chosen.webhook_group:
         return settings, chosen
     shape = binding.config_type(registry.find(chosen.provider).load())
