@@ -38,6 +38,7 @@ _LASTING = frozenset(
         Reason.INGRESS_NOT_FOUND,
         Reason.INGRESS_CLASS_UNKNOWN,
         Reason.GATEWAY_API_MISSING,
+        Reason.CHALLENGE_TYPE_DISABLED,
         Reason.RESPONDER_NOT_INSTALLED,
         Reason.STANDING_NOT_ALLOWED,
         Reason.CNAME_LOOP,
