@@ -1,5 +1,6 @@
 """`acme-solver controller`."""
 
+import gc
 from typing import Any
 
 import click
@@ -22,6 +23,8 @@ from solvers.cli.options import log_options, option
 @log_options
 def command(**flags: Any) -> None:
     """Solve cert-manager's Challenges and SolverChallenges in a Kubernetes cluster."""
+    # Starting makes many objects and no garbage. `process.run` turns it on again.
+    gc.disable()
     import uvloop
 
     with quick_start.without("rich"):

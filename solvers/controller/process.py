@@ -42,6 +42,7 @@ async def run(settings: Settings, credentials: Credentials, host: str, port: int
         # What the imports made lives for ever; collections need not walk it, nor come so often.
         gc.freeze()
         gc.set_threshold(20_000, 20, 20)
+        gc.enable()
         await controller.run()
 
 
