@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -9,6 +10,7 @@ pytest.register_assert_rewrite("tests.lab")
 def pytest_configure(config):
     from tests.lab import tools
 
+    gc.set_threshold(20_000, 20, 20)
     # helm and kubectl for tests that run outside the lab, and the daemons under /usr/sbin.
     os.environ["PATH"] = tools.search_path()
     # A run started in the background ignores SIGINT, and so would every program that it starts.
@@ -19,3 +21,5 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(items):
     # An exclusive test waits for all the others, which costs least when they come together.
     items.sort(key=lambda item: bool(item.get_closest_marker("exclusive")))
+    # The tests and all that they import live to the end, so collections need not walk them.
+    gc.freeze()

@@ -136,7 +136,6 @@ def _start_api_server(supervisor):
         f"--audit-policy-file={lab_file('audit.json')}",
         f"--audit-log-path={lab_file('log/audit.jsonl')}",
         "--audit-log-maxsize=4000",
-        GOGC="300",
     )
 
 

@@ -25,6 +25,8 @@ class Supervisor:
         self._running = {}
 
     def start(self, name, *command, **environment):
+        # The lab has more memory than CPU.
+        environment.setdefault("GOGC", "400")
         self._commands[name] = command, environment
         with lab_file(f"log/{name}.log").open("a") as log:
             process = subprocess.Popen(

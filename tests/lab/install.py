@@ -34,6 +34,8 @@ LEADER_LEASE = "acme-solver-leader"
 CHART = REPO / "manifests/chart"
 _APPLIED = ("serviceaccount", "rbac", "admission", "responder", "standing-route")
 _FEATURES = ("--http01-", "--challenge-types")
+_NAMESPACE = re.compile(r"(?<![\w-])(?:solver|tenant)-\d+\b")
+_rendered = {}
 
 
 async def run(*command, check=True, **options):
@@ -44,6 +46,19 @@ async def run(*command, check=True, **options):
     )
     assert not (check and result.returncode), f"{command}:\n{result.stdout}{result.stderr}"
     return result
+
+
+async def _render(namespace, values):
+    """Most installs differ only in their namespaces, so Helm renders those once, with stand-ins."""
+    text = yaml.safe_dump(values)
+    names = dict.fromkeys([namespace, *_NAMESPACE.findall(text)])
+    stand_ins = {name: f"tenant-{number:09}" for number, name in enumerate(names)}
+    text = _NAMESPACE.sub(lambda found: stand_ins[found[0]], text)
+    if text not in _rendered:
+        command = ("helm", "template", "acme-solver", CHART, "-n", stand_ins[namespace])
+        _rendered[text] = (await run(*command, "--values=-", input=text)).stdout
+    real = {stand_in: name for name, stand_in in stand_ins.items()}
+    return re.sub("|".join(real), lambda found: real[found[0]], _rendered[text])
 
 
 class Controller(Process):
@@ -108,12 +123,9 @@ class Install:
             "crds": {"enabled": False},
             "image": dict(zip(("repository", "tag"), IMAGE.split(":"), strict=True)),
         }
-        rendered = await run(
-            *("helm", "template", "acme-solver", CHART, "-n", self.namespace, "--values=-"),
-            input=yaml.safe_dump(defaults | values),
-        )
-        for text in rendered.stdout.split("\n---\n"):
-            template, thing = re.search(r"templates/(.+)\.yaml", text)[1], yaml.safe_load(text)
+        for text in (await _render(self.namespace, defaults | values)).split("\n---\n"):
+            template = re.search(r"templates/(.+)\.yaml", text)[1]
+            thing = yaml.load(text, yaml.CSafeLoader)
             if template == "deployment":
                 flags = thing["spec"]["template"]["spec"]["containers"][0]["args"]
                 self._chart_flags = [flag for flag in flags if flag.startswith(_FEATURES)]
