@@ -42,6 +42,9 @@ LOST_NODE_PATIENCE = 60.0
 POD_START_PATIENCE = 120.0
 # A starting pod's watch wakes its challenge. This timer is only for the two limits above.
 POD_START_POLL = 15.0
+# With so many ahead of it, a challenge makes its Service and route only once its own pod is ready.
+# That costs one more write, which is not worth it for fewer.
+BURST = 10
 # Objects of a finished challenge that are still terminating.
 STRAY_POLL = 5.0
 # A namespace's challenges go moments after it refuses their objects.

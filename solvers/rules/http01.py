@@ -8,7 +8,7 @@ from solvers.http01.objects import Blueprint
 from solvers.model import limits
 from solvers.model.actions import Action, Create, Delete, Relabel, WriteJournal
 from solvers.model.http01_options import GatewayRouting, Http01Settings, IngressRouting, Routing
-from solvers.model.journal import Http01Entry
+from solvers.model.journal import Http01Entry, Slot
 from solvers.model.outcomes import DONE, Failing, Waiting
 from solvers.model.reasons import Reason
 from solvers.model.resources import Object, Pod, Untyped
@@ -28,7 +28,9 @@ class Chain(Struct, frozen=True):
     responder: Way | None = None
 
 
-def present(work: Work, settings: Http01Settings, ca_has_started: bool) -> Chain | Next:
+def present(
+    work: Work, settings: Http01Settings, *, ca_has_started: bool, in_burst: bool
+) -> Chain | Next:
     if (routing := settings.routing) is None:
         return Chain()
     if not isinstance(chosen := way.settle(work, settings, ca_has_started), Way):
@@ -42,7 +44,7 @@ def present(work: Work, settings: Http01Settings, ca_has_started: bool) -> Chain
             limits.GATEWAY_API_POLL,
         )
     stored, entry = work.journal.http01, _with_new_objects(work)
-    step = _keep_all(work, entry, chosen, settings, routing)
+    step = _keep_all(work, entry, chosen, settings, routing, in_burst)
     if isinstance(step, Http01Entry):
         return work.write(http01=step)
     if isinstance(step, Action):
@@ -71,11 +73,12 @@ def _keep_all(
     chosen: Way,
     settings: Http01Settings,
     routing: IngressRouting | GatewayRouting,
+    in_burst: bool,
 ) -> Chain | Http01Entry | Next:
     install = work.seen.settings
     blueprint = Blueprint(work.challenge, settings, install.pods, install.install_id)
     if chosen is Way.POD:
-        back = _keep_pod(work, entry, blueprint, routing)
+        back = _keep_pod(work, entry, blueprint, routing, in_burst)
     else:
         back = _keep_token(work, entry, chosen, settings)
     if not isinstance(back, Chain) or not chosen.makes_route:
@@ -86,12 +89,17 @@ def _keep_all(
 
 
 def _keep_pod(
-    work: Work, entry: Http01Entry, blueprint: Blueprint, routing: Routing
+    work: Work, entry: Http01Entry, blueprint: Blueprint, routing: Routing, in_burst: bool
 ) -> Chain | Http01Entry | Next:
     pod = route.keep_pod(work, entry, blueprint, routing)
     if not isinstance(pod, Object):
         return pod
     assert isinstance(pod, Pod)
+    if in_burst and entry.service == Slot():
+        # Each Service adds to the ingress controller's work at every change, and so slows the node.
+        start = require_ready(work, Chain(pod=pod))
+        if isinstance(start, Waiting):
+            return start
     service = route.keep_service(work, entry, blueprint, routing)
     return Chain(service=service, pod=pod) if isinstance(service, Object) else service
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from msgspec import Struct
 from msgspec.structs import replace
 
+from solvers.model import limits
 from solvers.model.actions import Announce, LetGo, Move, Place, RemoveFinalizers, WriteStatus
 from solvers.model.outcomes import Instant
 from solvers.model.reasons import Reason
@@ -59,6 +60,10 @@ class Memory(Struct, frozen=True):
     check: CheckMemory = CheckMemory()
     removed: Removed = frozenset()
     dns01: Dns01Memory = Dns01Memory()
+
+    @property
+    def in_burst(self) -> bool:
+        return self.crowd >= limits.BURST
 
     def with_display(self, uid: str, display: Display) -> "Memory":
         return replace(self, displays={**self.displays, uid: display})

@@ -107,7 +107,8 @@ def _present(work: Work, memory: Memory) -> tuple[Memory, Chain | Next]:
     if memory.removed:
         memory = replace(memory, removed=frozenset())
     settings = read_http01_settings(challenge.solver_config, work.issuer.options)
-    chain = http01.present(work, settings, bool(memory.ca.last and memory.ca.last.started))
+    started = bool(memory.ca.last and memory.ca.last.started)
+    chain = http01.present(work, settings, ca_has_started=started, in_burst=memory.in_burst)
     if not isinstance(chain, Chain):
         return memory, chain
     watched = check.notice(memory.check, work, chain)

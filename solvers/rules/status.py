@@ -146,7 +146,7 @@ def _delay(
     same_step = is_presented(challenge) == (report.presented_at is not None)
     if shown and shown.reason is not Reason.QUEUED and same_step:
         return limits.FURTHER_NEWS_DELAY
-    return min(usual, limits.FURTHER_NEWS_DELAY)
+    return limits.FURTHER_NEWS_DELAY if memory.in_burst else min(usual, limits.FURTHER_NEWS_DELAY)
 
 
 def _event_for(challenge: Challenge, report: Report) -> Report | None:
