@@ -112,7 +112,8 @@ def test_a_quotas_figures_are_shown_at_a_falling_rate(case):
 @table(
     {
         "alone": (STARTING, 0, 1),
-        "in a burst": (STARTING, 40, 7),
+        "behind a few": (STARTING, 8, 2.2),
+        "in a burst": (STARTING, 10, 15),
         "however large that is": (STARTING, 5000, 15),
         "in a long queue": (Waiting(Reason.QUEUED, ""), 1000, 50),
     }
