@@ -59,6 +59,8 @@ class _Zone:
     round: int = 0
     last_rounds: dict[str, int] = field(default_factory=dict)
     worker: asyncio.Task[None] | None = None
+    timeouts: dict[str, Fault] = field(default_factory=dict)
+    """For each tenant whose last call got no answer."""
 
 
 class Account:
@@ -103,6 +105,11 @@ class Account:
         if pending.worker is None:
             pending.worker = asyncio.create_task(self._work_off(zone, pending))
         return job
+
+    def holdup_of(self, job: Job, zone: str) -> Failing | None:
+        """Why a queued job will be long in coming, if its tenant's last call there has shown it."""
+        fault = self._zones[zone].timeouts.get(job.tenant) if zone in self._zones else None
+        return Failing.of(fault) if fault else None
 
     async def sync_of(self, change: SpreadingChange) -> Outcome:
         """However many records wait for a change, it is polled on one schedule."""
@@ -157,6 +164,11 @@ class Account:
                 pending.round = max(pending.round, turn)
                 TENANT.set(batch[0].tenant)
                 await self._write(action, zone, batch)
+                for job in batch:
+                    pending.timeouts.pop(job.tenant, None)
+                    fault = job.done.result()[0].fault
+                    if fault and fault.reason is Reason.PROVIDER_TIMEOUT:
+                        pending.timeouts[job.tenant] = fault
         finally:
             del self._zones[zone]
             abandoned = [*batch, *(job for jobs in pending.queues.values() for job in jobs)]

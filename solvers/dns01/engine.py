@@ -19,7 +19,7 @@ from solvers.dns01.transport import DnsTransport
 from solvers.dns01.view import View
 from solvers.model import limits
 from solvers.model.dns01_options import Dns01Settings, Server
-from solvers.model.outcomes import DONE
+from solvers.model.outcomes import DONE, Failing
 from solvers.model.reasons import Fault
 from solvers.model.txt_actions import (
     AskInSync,
@@ -125,7 +125,7 @@ class Engine:
 
     async def _change(
         self, key: Hashable, action: ChangeRecord, account: Account, patience: float | None
-    ) -> Receipt | None:
+    ) -> Receipt | Failing | None:
         if key not in self._jobs:
             entry = action.entry
             self._jobs[key] = account.submit(
@@ -135,7 +135,7 @@ class Engine:
         job.wanted = not action.called_off
         await asyncio.wait([job.done], timeout=patience)
         if not job.done.done():
-            return None
+            return account.holdup_of(job, action.entry.zone)
         self._jobs.pop(key, None)
         receipt, change = job.done.result()
         if change:

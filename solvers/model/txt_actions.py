@@ -58,7 +58,10 @@ class Placement(Struct, frozen=True):
 
 
 class ChangeRecord(Dns01Action, frozen=True):
-    """Queue the write unless it is queued. Gives a `Receipt`, or None if that is slow to come."""
+    """Queue the write unless it is queued.
+
+    Gives a `Receipt`. If that is slow to come, gives the `Failing` that holds it up, or None.
+    """
 
     verb: Verb
     entry: Entry

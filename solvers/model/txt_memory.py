@@ -70,6 +70,7 @@ class Call(Struct, frozen=True, gc=False):
     verb: Verb
     heard_at: float
     slow: bool = False
+    holdup: Failing | None = None
 
 
 class Evidence(Enum):

@@ -13,7 +13,17 @@ from msgspec.structs import replace
 
 from solvers.http01 import pod_status
 from solvers.model import limits
-from solvers.model.actions import AddPath, Announce, Delete, Diagnose, Probe, Relabel, WriteJournal
+from solvers.model.actions import (
+    AddPath,
+    Announce,
+    Delete,
+    Diagnose,
+    Probe,
+    ReadLive,
+    Relabel,
+    RemovePath,
+    WriteJournal,
+)
 from solvers.model.http01_options import Http01Settings
 from solvers.model.journal import Http01Entry
 from solvers.model.outcomes import DONE, Failing, Instant, Waiting
@@ -33,7 +43,8 @@ class CheckMemory(Struct, frozen=True):
     moved_at: float | None = None
     """As in the journal."""
     repaired_at: float = -math.inf
-    other_pods: frozenset[tuple[str, bool, bool]] = frozenset()
+    other_pods: frozenset[tuple[str, bool, bool]] | None = None
+    """None until the chain has been whole."""
     disturbed_at: float = -math.inf
     disturbed_since: float = -math.inf
     failing_since: float | None = None
@@ -43,7 +54,13 @@ class CheckMemory(Struct, frozen=True):
 
 def learn(memory: CheckMemory, result: Result, now: Instant) -> CheckMemory:
     match result.action, result.error:
+        case RemovePath() | Delete(kind="Ingress" | "HTTPRoute", duplicates=False), _:
+            # The route answers until the ingress drops it, even if it is put back at once.
+            return replace(memory, repaired_at=now.steady)
         case Delete(), _:
+            return _disturbed(memory, now.steady)
+        case ReadLive(), _ if memory.other_pods is not None:
+            # The cache showed a duplicate or a gap, which may be gone by the time it is read.
             return _disturbed(memory, now.steady)
         case Relabel(), _:
             # A pod without its labels is no endpoint, though it answers until the ingress drops it.
@@ -78,8 +95,9 @@ def notice(memory: CheckMemory, work: Work, chain: Chain) -> CheckMemory:
         for pod in work.seen.objects.selected
         if pod.metadata.uid != entry.pod.uid
     )
-    if others != memory.other_pods:
-        memory = replace(_disturbed(memory, now), other_pods=others)
+    if others != (memory.other_pods or frozenset()):
+        memory = _disturbed(memory, now)
+    memory = replace(memory, other_pods=others)
     if chain.pod and not pod_status.is_ready(chain.pod):
         memory = replace(memory, failing_since=None)
     return memory

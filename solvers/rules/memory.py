@@ -83,7 +83,8 @@ def learn(memory: Memory, result: Result, now: Instant) -> Memory:
         case LetGo(keep_record):
             kept = Memory(memory.learned, memory.situation, memory.pace, memory.takeover)
             record = memory.dns01 if keep_record else kept.dns01
-            return replace(kept, displays=memory.displays, dns01=record)
+            lag = CheckMemory(repaired_at=memory.check.repaired_at)
+            return replace(kept, displays=memory.displays, dns01=record, check=lag)
         case RemoveFinalizers() if not result.error:
             return replace(memory, takeover=Takeover(removed_at=now.steady))
         case WriteStatus(challenge, report) if not result.error:

@@ -309,10 +309,9 @@ def _follow_call(memory: Dns01Memory, now: float) -> Step:
     call = memory.call
     assert call and memory.entry
     if call.slow and now - call.heard_at < limits.WRITE_POLL / 2:
-        last = memory.retry.failure
-        return memory, Failing(
-            last.reason, last.message, limits.WRITE_POLL
-        ) if last else FOR_PROVIDER
+        if cause := memory.retry.failure or call.holdup:
+            return memory, Failing(cause.reason, cause.message, limits.WRITE_POLL)
+        return memory, FOR_PROVIDER
     called_off = call.verb == "add" and memory.removal is not None
     return memory, ChangeRecord(call.verb, memory.entry, memory.retry.batch_limit, called_off)
 
@@ -323,7 +322,8 @@ def _learn_call(
     if isinstance(receipt, Fault):
         memory, receipt = replace(memory, touched=True), Receipt(receipt)
     if not isinstance(receipt, Receipt):
-        return replace(memory, call=Call(action.verb, now, slow=True))
+        holdup = receipt if isinstance(receipt, Failing) else memory.call and memory.call.holdup
+        return replace(memory, call=Call(action.verb, now, slow=True, holdup=holdup))
     memory, fault = replace(memory, call=None, shown=None), receipt.fault
     if action.verb == "add":
         in_doubt = fault is not None and fault.reason in _MAY_HAVE_LANDED

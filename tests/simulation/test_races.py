@@ -484,3 +484,15 @@ async def test_a_token_that_comes_back_counts_only_once_the_replicas_have_heard_
     second = world.issuers.create(replace(first))
     await until(lambda: second.authorization.status != "pending")
     assert second.authorization.status == "valid"
+
+
+@race
+async def test_writes_that_queue_behind_a_call_that_hung_name_it(world):
+    steady(world)
+    world.provider = "two-slots"
+    with obstacle(world, "hanging_provider"):
+        requests = [world.order(f"h{n}", False, namespace="red") for n in range(8)]
+        await asyncio.sleep(100)
+        assert {world.issuers.shown(request) for request in requests} == {"ProviderTimeout"}
+    for request in requests:
+        world.issuers.delete(request)

@@ -108,7 +108,7 @@ class Truth:
             self._hear(f"{new['reason']} {new['message']}")
         elif plural in CHALLENGES:
             self._on_status(old, new)
-        elif not old:
+        elif not old or _names_a_record(new) > _names_a_record(old):
             whose = owner(new) or new.get("spec", {}).get("holderIdentity")
             self._last_made[whose] = self._world.loop.now
 
@@ -148,3 +148,8 @@ def _faults_among(counts):
     for (type_, reason), count in counts.items():
         faults[type_, reason if _is_fault(reason) else ""] += count
     return faults
+
+
+def _names_a_record(obj):
+    """A Lease does so anew after a rest, and its challenge then makes a fresh start."""
+    return '"dns01"' in str(obj["metadata"].get("annotations"))

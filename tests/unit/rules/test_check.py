@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from solvers.model.actions import Diagnose
+from solvers.model.actions import Delete, Diagnose, LetGo, ReadLive, RemovePath
 from solvers.model.http01_options import Http01Settings
 from solvers.model.journal import Http01Entry, IngressEdit, Slot
 from solvers.model.outcomes import Instant
@@ -11,6 +11,7 @@ from solvers.model.resources import Meta, OwnerReference, Untyped
 from solvers.rules import check
 from solvers.rules.check import CheckMemory
 from solvers.rules.http01 import Chain
+from solvers.rules.memory import Memory, learn
 from tests.unit.rules.given import NOW, did, gist, journal, pod, slot, table, work
 
 OWNED = Meta(uid="route", owner_references=(OwnerReference(controller=True),))
@@ -96,6 +97,27 @@ def test_whether_the_ingress_controller_may_still_be_catching_up(case):
     pods, slots, memory, expected = case
     now = work(pods=pods, journal=journal(http01=Http01Entry(pod=slot(pod()), **slots)))
     assert type(check.require_calm(now, check.notice(memory, now, CHAIN))).__name__ == expected
+
+
+READ = ReadLive("Service", "web", ())
+
+
+@table(
+    {
+        "the reads before the first create": (False, [READ], "Done"),
+        "a read of a duplicate that has gone again": (True, [READ], "Waiting"),
+        "the last holder's path was removed": (True, [RemovePath("web", None), LetGo()], "Waiting"),
+        "or its route": (True, [Delete("Ingress", ()), LetGo()], "Waiting"),
+        "it had no route": (True, [Delete("Pod", ()), LetGo()], "Done"),
+    }
+)
+def test_which_of_our_own_actions_hold_the_check_back(case):
+    was_whole, actions, expected = case
+    now = work(pods=[pod()], journal=journal(http01=Http01Entry(pod=slot(pod()))))
+    memory = Memory(check=check.notice(CheckMemory(), now, CHAIN) if was_whole else CheckMemory())
+    for action in actions:
+        memory = learn(memory, did(action), NOW)
+    assert type(check.require_calm(now, memory.check)).__name__ == expected
 
 
 @table({"a pod's": (CHAIN, True), "the responder's": (replace(CHAIN, pod=None), False)})
