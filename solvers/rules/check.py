@@ -19,7 +19,6 @@ from solvers.model.actions import (
     Delete,
     Diagnose,
     Probe,
-    ReadLive,
     Relabel,
     RemovePath,
     WriteJournal,
@@ -43,8 +42,7 @@ class CheckMemory(Struct, frozen=True):
     moved_at: float | None = None
     """As in the journal."""
     repaired_at: float = -math.inf
-    other_pods: frozenset[tuple[str, bool, bool]] | None = None
-    """None until the chain has been whole."""
+    other_pods: frozenset[tuple[str, bool, bool]] = frozenset()
     disturbed_at: float = -math.inf
     disturbed_since: float = -math.inf
     failing_since: float | None = None
@@ -58,9 +56,6 @@ def learn(memory: CheckMemory, result: Result, now: Instant) -> CheckMemory:
             # The route answers until the ingress drops it, even if it is put back at once.
             return replace(memory, repaired_at=now.steady)
         case Delete(), _:
-            return _disturbed(memory, now.steady)
-        case ReadLive(), _ if memory.other_pods is not None:
-            # The cache showed a duplicate or a gap, which may be gone by the time it is read.
             return _disturbed(memory, now.steady)
         case Relabel(), _:
             # A pod without its labels is no endpoint, though it answers until the ingress drops it.
@@ -95,9 +90,8 @@ def notice(memory: CheckMemory, work: Work, chain: Chain) -> CheckMemory:
         for pod in work.seen.objects.selected
         if pod.metadata.uid != entry.pod.uid
     )
-    if others != (memory.other_pods or frozenset()):
-        memory = _disturbed(memory, now)
-    memory = replace(memory, other_pods=others)
+    if others != memory.other_pods:
+        memory = replace(_disturbed(memory, now), other_pods=others)
     if chain.pod and not pod_status.is_ready(chain.pod):
         memory = replace(memory, failing_since=None)
     return memory

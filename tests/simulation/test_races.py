@@ -11,7 +11,7 @@ from tests.simulation import meddling
 from tests.simulation.cluster import PATH, condition, is_leaving, is_serving, paths
 from tests.simulation.issuers import HTTP_SOLVERS, Request, dns_solver
 from tests.simulation.obstacles import obstacle
-from tests.simulation.schedules.stage import steady
+from tests.simulation.schedules.stage import DNS, steady
 from tests.simulation.schedules.ways import FOR_ALL
 from tests.simulation.stand_ins import stand_ins
 from tests.simulation.world import World
@@ -489,9 +489,9 @@ async def test_a_token_that_comes_back_counts_only_once_the_replicas_have_heard_
 @race
 async def test_writes_that_queue_behind_a_call_that_hung_name_it(world):
     steady(world)
-    world.provider = "two-slots"
+    world.types, world.provider = DNS, "two-slots"
     with obstacle(world, "hanging_provider"):
-        requests = [world.order(f"h{n}", False, namespace="red") for n in range(8)]
+        requests = [world.order(f"h{n}", False, namespace="red", kept=False) for n in range(8)]
         await asyncio.sleep(100)
         assert {world.issuers.shown(request) for request in requests} == {"ProviderTimeout"}
     for request in requests:

@@ -61,6 +61,7 @@ class Disturbances:
         authorization = request.authorization if request else self.strangers[uid(obj)]
         if plural != "pods":
             stays = new and (not old or old["spec"] == new["spec"])
+            stays = stays or (not new and self._was_a_spare(plural, old))
             what, lingers = None if stays else "changed" if new else "went", True
         elif _is_endpoint(old) and not _is_endpoint(new):
             # A pod that has only lost its labels answers until the ingress drops it.
@@ -72,6 +73,16 @@ class Disturbances:
             disturbance = self._add(authorization, f"{plural} {uid(obj)} {what}", obj, lingers)
             if request or plural == "pods":
                 self._by_version[world.api.version] = disturbance
+
+    def _was_a_spare(self, plural, gone):
+        """Another client's copy of a Service or route of ours that stays. No answer needed it."""
+        world = self._world
+        return uid(gone) not in world.ownership.made and any(
+            uid(obj) in world.ownership.made
+            and (owner(obj), obj["spec"]) == (owner(gone), gone["spec"])
+            and obj["metadata"]["creationTimestamp"] <= gone["metadata"]["creationTimestamp"]
+            for obj in world.api.all(plural)
+        )
 
     def _on_edit(self, ingress, before, after):
         """Nothing watches a user's Ingress, so a loss is known only to whoever puts it back."""

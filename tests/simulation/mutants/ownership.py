@@ -94,9 +94,9 @@ def ownership_by_name(patch):
 
 @mutant(NOTHING_LEFT, ".* created before its Lease", skirmish, types=HTTP)
 def objects_before_the_lease(patch):
-    def as_if_journalled(present, work, *rest):
+    def as_if_journalled(present, work, settings, **facts):
         journal = replace(work.journal, http01=work.journal.http01 or Http01Entry())
-        return present(replace(work, journal=journal), *rest)
+        return present(replace(work, journal=journal), settings, **facts)
 
     around(patch, http01, "present", as_if_journalled)
 

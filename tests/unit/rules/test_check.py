@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from solvers.model.actions import Delete, Diagnose, LetGo, ReadLive, RemovePath
+from solvers.model.actions import Delete, Diagnose, LetGo, RemovePath
 from solvers.model.http01_options import Http01Settings
 from solvers.model.journal import Http01Entry, IngressEdit, Slot
 from solvers.model.outcomes import Instant
@@ -99,25 +99,18 @@ def test_whether_the_ingress_controller_may_still_be_catching_up(case):
     assert type(check.require_calm(now, check.notice(memory, now, CHAIN))).__name__ == expected
 
 
-READ = ReadLive("Service", "web", ())
-
-
 @table(
     {
-        "the reads before the first create": (False, [READ], "Done"),
-        "a read of a duplicate that has gone again": (True, [READ], "Waiting"),
-        "the last holder's path was removed": (True, [RemovePath("web", None), LetGo()], "Waiting"),
-        "or its route": (True, [Delete("Ingress", ()), LetGo()], "Waiting"),
-        "it had no route": (True, [Delete("Pod", ()), LetGo()], "Done"),
+        "a path": (RemovePath("web", None), "Waiting"),
+        "a route": (Delete("Ingress", ()), "Waiting"),
+        "only a pod": (Delete("Pod", ()), "Done"),
     }
 )
-def test_which_of_our_own_actions_hold_the_check_back(case):
-    was_whole, actions, expected = case
-    now = work(pods=[pod()], journal=journal(http01=Http01Entry(pod=slot(pod()))))
-    memory = Memory(check=check.notice(CheckMemory(), now, CHAIN) if was_whole else CheckMemory())
-    for action in actions:
+def test_what_was_removed_for_the_last_holder_may_still_answer_for_the_next(case):
+    memory = Memory()
+    for action in (case[0], LetGo()):
         memory = learn(memory, did(action), NOW)
-    assert type(check.require_calm(now, memory.check)).__name__ == expected
+    assert type(check.require_calm(work(), memory.check)).__name__ == case[1]
 
 
 @table({"a pod's": (CHAIN, True), "the responder's": (replace(CHAIN, pod=None), False)})
