@@ -322,7 +322,8 @@ def _learn_call(
     if isinstance(receipt, Fault):
         memory, receipt = replace(memory, touched=True), Receipt(receipt)
     if not isinstance(receipt, Receipt):
-        holdup = receipt if isinstance(receipt, Failing) else memory.call and memory.call.holdup
+        known = memory.call.holdup if memory.call else None
+        holdup = receipt if isinstance(receipt, Failing) else known
         return replace(memory, call=Call(action.verb, now, slow=True, holdup=holdup))
     memory, fault = replace(memory, call=None, shown=None), receipt.fault
     if action.verb == "add":
