@@ -84,10 +84,11 @@ async def waiting(bench):
     count = 3000
     async with bench.install() as install:
         (tenant,) = install.tenants
-        controller = await started(install, "--max-concurrent-dns01=1")
-        blocker = next(challenges(tenant, 1, first=count))
-        blocker["spec"]["solver"]["waitInsteadOfSelfCheck"] = "1h"
-        await tenant.create(blocker)
+        controller = await started(install, "--max-concurrent-dns01=1", "--max-parked=1")
+        # A namespace starts no more once so many have stepped aside as both limits together.
+        for blocker in challenges(tenant, 2, first=count):
+            blocker["spec"]["solver"]["waitInsteadOfSelfCheck"] = "1h"
+            await tenant.create(blocker)
         await eventually(install.leases)
         await asyncio.sleep(2)
         before = memory(controller.pid, "VmRSS")
