@@ -26,6 +26,13 @@ class _Stderr:
 _STDERR = _Stderr()
 
 
+def _is_news(record: logging.LogRecord) -> bool:
+    """uvloop reports TLS data that arrives on a connection which a timeout has just closed."""
+    error = record.exc_info and record.exc_info[1]
+    is_closed = isinstance(error, RuntimeError) and str(error).endswith("the handler is closed")
+    return not (is_closed and str(record.msg).startswith("Fatal error on SSL protocol"))
+
+
 def configure(log_format: str = "text", level: str = "info") -> None:
     stamp: list[structlog.typing.Processor] = [
         structlog.processors.add_log_level,
@@ -48,6 +55,7 @@ def configure(log_format: str = "text", level: str = "info") -> None:
         structlog.stdlib.ProcessorFormatter(processor=render, foreign_pre_chain=stamp)
     )
     logging.basicConfig(handlers=[handler], level=max(threshold, logging.WARNING), force=True)
+    logging.getLogger("asyncio").addFilter(_is_news)
     logging.getLogger("providers.host").setLevel(threshold)
     for name in _SECRET_BEARING_LOGGERS:
         logging.getLogger(name).setLevel(logging.ERROR)
