@@ -27,4 +27,4 @@ CLOSED = "unable to perform operation on <TCPTransport closed=True>; the handler
 def test_only_late_data_on_a_closed_tls_connection_is_left_out(message, error, is_logged):
     command = [sys.executable, "-c", PROGRAM, message, error]
     run = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert ("Traceback" in run.stderr) is is_logged
+    assert (error in run.stderr) is is_logged
