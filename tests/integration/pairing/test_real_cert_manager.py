@@ -30,10 +30,11 @@ async def assert_issued_at_the_first_try(tenant, cert_manager, certificates):
 async def test_challenges_caught_in_its_duplicate_pod_loop_become_valid_after_the_switch(
     cert_manager, tenant, install, api_proxy, audit
 ):
-    # A busy machine can take longer than a short lag between two of its passes.
-    api_proxy.delay_watch("pods", 120)
     peer = await cert_manager.start(via=api_proxy)
     await cert_manager.issuer()
+    # Not sooner, since its first list of pods comes over the watch too.
+    # A busy machine can take longer than a short lag between two of its passes.
+    api_proxy.delay_watch("pods", 120)
     certificate = await cert_manager.certificate(*tenant.hosts(3))
 
     def pods_made():
