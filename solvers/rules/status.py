@@ -144,9 +144,9 @@ def _delay(
     if shown and shown.reason.is_fault:
         return limits.FIRST_NEWS_DELAY
     same_step = is_presented(challenge) == (report.presented_at is not None)
-    if shown and shown.reason is not Reason.QUEUED and same_step:
+    if memory.in_burst or (shown and shown.reason is not Reason.QUEUED and same_step):
         return limits.FURTHER_NEWS_DELAY
-    return limits.FURTHER_NEWS_DELAY if memory.in_burst else min(usual, limits.FURTHER_NEWS_DELAY)
+    return usual
 
 
 def _event_for(challenge: Challenge, report: Report) -> Report | None:
